@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 
 from .contest import Contest
-from .contestants import Setup
+from .contestants import Limit, Setup
 from .external import EXTERNAL
 from .install import build_release, find_peers, install_guest
-from .model import BenchError, Line
+from .model import BenchError, Case, Line
+from .placement import Placement
 from .process import ROOT, say
 from .report import describe_machine, markdown
 from .rows import ROWS, measure_row
@@ -21,6 +22,7 @@ NAMES = [*HOST_ROWS, *SWEEPS, *EXTERNAL]
 # A sweep takes 23 readings a round, so they are shorter, and the rounds fewer.
 ROW_SECONDS, ROW_ROUNDS = 0.15, 5
 SWEEP_SECONDS, SWEEP_ROUNDS = 0.04, 3
+PROBE_SECONDS = 0.001
 
 DESCRIPTION = """Builds Dapple, installs its peers, runs them in alternation on pinned cores over
 loopback, and prints a Markdown table. It installs Debian's ucx-utils and libfabric-bin, and, where
@@ -78,7 +80,10 @@ def run(options: argparse.Namespace) -> int:
     sweep_setup = Setup(options.cpus, options.time or SWEEP_SECONDS)
     row_rounds, sweep_rounds = options.rounds or ROW_ROUNDS, options.rounds or SWEEP_ROUNDS
 
-    contest = Contest()
+    line = Limit(build / "bin/bare_limits", "probe", "cache-line")
+    probe_setup = Setup(options.cpus, PROBE_SECONDS)
+    placement = Placement(lambda: line.read(Case("shm", "latency"), 8, probe_setup).typical)
+    contest = Contest(placement)
     lines: list[Line] = []
     started = time.monotonic()
     for number, name in enumerate(options.rows, start=1):
@@ -97,7 +102,9 @@ def run(options: argparse.Namespace) -> int:
         f"{options.cpus[1]}. Each figure is the median of {row_rounds} rounds ({sweep_rounds} in a "
         "sweep, where libfabric has one). A latency is the median one-way time, unless marked "
         '"mean": `fi_pingpong` gives only means, so it is compared with ours. The best peer is the '
-        "one that gives the worst ratio. The C++ and verbs rows have rounds of their own."
+        "one that gives the worst ratio. The C++ and verbs rows have rounds of their own. A "
+        "reading is repeated if the time for a cache line to cross is unusual before or after it; "
+        f"{placement.displaced} of {placement.readings} had to be kept all the same."
     )
     print(markdown(lines, preface, contest.failures))
     return 1 if contest.failures else 0

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Container, Sequence
+from functools import partial
 
 from .contestants import Contestant, Setup
 from .model import BenchError, Case, Reading, middle
+from .placement import Placement
 from .process import say
-
-Results = dict[str, list[Reading]]  # by contestant; one reading for each size
 
 
 def show_progress(text: str) -> None:
@@ -16,7 +16,8 @@ def show_progress(text: str) -> None:
 
 
 class Contest:
-    def __init__(self) -> None:
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
         self.failures: list[str] = []
 
     def fail(self, what: str, error: BenchError) -> None:
@@ -29,26 +30,25 @@ class Contest:
         label: str,
         contestants: Sequence[Contestant],
         case: Case,
-        sizes: Sequence[int],
+        size: int,
         setup: Setup,
         rounds: int,
         only_once: Container[str] = (),
-    ) -> Results:
+    ) -> dict[str, Reading]:
         """Medians over the rounds. Whoever fails is recorded, and left out of the results."""
-        taken: dict[str, list[list[Reading]]] = {each.name: [] for each in contestants}
+        taken: dict[str, list[Reading]] = {each.name: [] for each in contestants}
+        self.placement.choose()
         for number in range(rounds):
             # Nobody always follows the same neighbour.
             for contestant in contestants if number % 2 == 0 else reversed(contestants):
                 if contestant.name not in taken or (number > 0 and contestant.name in only_once):
                     continue
                 show_progress(f"{label}: round {number + 1} of {rounds}, {contestant.name}")
+                read = partial(contestant.read, case, size, setup)
                 try:
-                    taken[contestant.name].append(contestant.read(case, sizes, setup))
+                    taken[contestant.name].append(self.placement.hold(read))
                 except BenchError as error:
                     self.fail(f"{label}, {contestant.name}", error)
                     del taken[contestant.name]
         show_progress("")
-        return {
-            name: [middle(at_size) for at_size in zip(*by_round, strict=True)]
-            for name, by_round in taken.items()
-        }
+        return {name: middle(readings) for name, readings in taken.items()}

@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -19,8 +18,9 @@ class Setup:
     def cpus_for(self, case: Case) -> tuple[int, int]:
         return (self.cpus[0], self.cpus[0]) if case.one_core else self.cpus
 
-    def deadline(self, readings: int) -> float:
-        return DEADLINE + 10 * self.seconds * readings
+    @property
+    def deadline(self) -> float:
+        return DEADLINE + 10 * self.seconds
 
     def iterations(self, case: Case, size: int) -> int:
         """A count that lasts about `seconds`, for the programs that have no time bound."""
@@ -42,8 +42,8 @@ class Contestant(Protocol):
     def takes(self, case: Case) -> bool:
         ...
 
-    def read(self, case: Case, sizes: Sequence[int], setup: Setup) -> list[Reading]:
-        """One reading for each size. Raises BenchError."""
+    def read(self, case: Case, size: int, setup: Setup) -> Reading:
+        """Raises BenchError."""
         ...
 
 
@@ -56,7 +56,7 @@ class Dapple:
     def takes(self, case: Case) -> bool:
         return True
 
-    def read(self, case: Case, sizes: Sequence[int], setup: Setup) -> list[Reading]:
+    def read(self, case: Case, size: int, setup: Setup) -> Reading:
         if self.always_rc:
             case = replace(case, operation="send")
         command = [
@@ -64,16 +64,16 @@ class Dapple:
             "--device=soft 1 netdev=lo" + (" link=tcp" if case.link == "tcp" else ""),
             f"--operation={case.operation}",
             f"--measure={case.measure}",
-            "--size=" + ",".join(map(str, sizes)),
+            f"--size={size}",
             f"--time={setup.seconds}",
             "--cpus=" + ",".join(map(str, setup.cpus_for(case))),
             "--memory=" + ("dapple" if case.allocator else "malloc"),
             *(["--wait"] if case.wait else []),
         ]
-        rows = json.loads(output(command, deadline=setup.deadline(len(sizes))))["results"]
+        (row,) = json.loads(output(command, deadline=setup.deadline))["results"]
         if case.stream:
-            return [Reading(1e6 / row["messages_per_second"]) for row in rows]
-        return [Reading(row["mean_us"], row["median_us"]) for row in rows]
+            return Reading(1e6 / row["messages_per_second"])
+        return Reading(row["mean_us"], row["median_us"])
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Ucx:
         # Its put always goes to memory that UCX allocated.
         return case.operation == "send" or (case.operation == "write" and case.allocator)
 
-    def read(self, case: Case, sizes: Sequence[int], setup: Setup) -> list[Reading]:
+    def read(self, case: Case, size: int, setup: Setup) -> Reading:
         test = "tag_bw" if case.stream else "tag_lat"
         if case.operation == "write":
             test = "ucp_put_lat"
@@ -98,10 +98,9 @@ class Ucx:
         port = free_port()
         client_cpu, server_cpu = setup.cpus_for(case)
         with tempfile.NamedTemporaryFile("w", prefix="bench-ucx-") as batch:
-            for size in sizes:
-                count = setup.iterations(case, size)
-                sleep = " -I -E sleep" if case.wait else ""
-                batch.write(f"size{size} -t {test} -s {size} -n {count} -w {count // 4}{sleep}\n")
+            count = setup.iterations(case, size)
+            sleep = " -I -E sleep" if case.wait else ""
+            batch.write(f"size{size} -t {test} -s {size} -n {count} -w {count // 4}{sleep}\n")
             batch.flush()
             common = [str(self.program), "-p", str(port), "-b", batch.name, "-f", "-v"]
             text = client_output(
@@ -109,9 +108,9 @@ class Ucx:
                 [*common, "-c", client_cpu, LOOPBACK],
                 port,
                 settings,
-                setup.deadline(len(sizes)),
+                setup.deadline,
             )
-        return [self.parse(text, case, size) for size in sizes]
+        return self.parse(text, case, size)
 
     @staticmethod
     def parse(text: str, case: Case, size: int) -> Reading:
@@ -138,12 +137,9 @@ class Libfabric:
         plain = case == Case(self.link, case.measure)
         return plain and case.measure != "rate"
 
-    def read(self, case: Case, sizes: Sequence[int], setup: Setup) -> list[Reading]:
-        return [self.ping_pong(replace(case, measure="latency"), size, setup) for size in sizes]
-
-    def ping_pong(self, case: Case, size: int, setup: Setup) -> Reading:
+    def read(self, case: Case, size: int, setup: Setup) -> Reading:
         endpoint = ["-e", "rdm"] if self.link == "shm" else ["-e", "msg", "-d", "lo"]
-        count = setup.iterations(case, size)
+        count = setup.iterations(replace(case, measure="latency"), size)
         common = [str(self.program), "-p", self.provider, *endpoint, f"-S{size}", f"-I{count}"]
         port = free_port()
         text = client_output(
@@ -151,7 +147,7 @@ class Libfabric:
             ["taskset", "-c", setup.cpus[0], *common, "-P", port, LOOPBACK],
             port,
             {},
-            setup.deadline(1),
+            setup.deadline,
         )
         try:
             megabytes_a_second, microseconds = map(float, text.split()[-3:-1])
@@ -173,10 +169,7 @@ class Limit:
     def takes(self, case: Case) -> bool:
         return True
 
-    def read(self, case: Case, sizes: Sequence[int], setup: Setup) -> list[Reading]:
-        readings = []
-        for size in sizes:
-            command: Command = [self.program, self.test, size, setup.seconds, *setup.cpus]
-            median, mean = map(float, output(command, deadline=setup.deadline(1)).split())
-            readings.append(Reading(mean, None if case.stream else median))
-        return readings
+    def read(self, case: Case, size: int, setup: Setup) -> Reading:
+        command: Command = [self.program, self.test, size, setup.seconds, *setup.cpus]
+        median, mean = map(float, output(command, deadline=setup.deadline).split())
+        return Reading(mean, None if case.stream else median)

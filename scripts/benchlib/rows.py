@@ -89,8 +89,7 @@ def measure_row(
     elif row.rivals == "limit":
         rivals, limits = limits, []
 
-    results = contest.run(row.name, [dapple, *rivals, *limits], row.case, [row.size], setup, rounds)
-    readings = {name: at_sizes[0] for name, at_sizes in results.items()}
+    readings = contest.run(row.name, [dapple, *rivals, *limits], row.case, row.size, setup, rounds)
 
     def text(microseconds: float) -> str:
         return figure_text(row.case.measure, row.size, microseconds)

@@ -4,9 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .contest import Contest, Results
+from .contest import Contest
 from .contestants import Contestant, Dapple, Libfabric, Setup
-from .model import LINK_NAMES, MIB, Case, Line, Target, against_best, figure_text, size_text
+from .model import (
+    LINK_NAMES,
+    MIB,
+    Case,
+    Line,
+    Reading,
+    Target,
+    against_best,
+    figure_text,
+    size_text,
+)
 from .plot import draw
 
 SWEEPS = {
@@ -16,6 +26,8 @@ SWEEPS = {
 }
 SIZES = [1 << power for power in range(23)]
 TARGET = Target("at most", 1.1)
+
+Results = dict[str, list[Reading]]  # by contestant; one reading for each size
 
 
 def summarise(case: Case, results: Results, ours: str) -> Line:
@@ -74,9 +86,15 @@ def measure_sweep(
     dapple = Dapple(build / "bin/dapple")
     # A ping-pong is no match for a stream of small messages, and the latency sweep has it already.
     rivals = [p for p in peers if p.takes(case) and not (case.stream and isinstance(p, Libfabric))]
-    # fi_pingpong must start afresh for each size, which takes ten times as long as the reading.
+    # fi_pingpong takes ten times as long to start as the reading does.
     slow = [rival.name for rival in rivals if isinstance(rival, Libfabric)]
-    results = contest.run(name, [dapple, *rivals], case, SIZES, setup, rounds, only_once=slow)
+    running: list[Contestant] = [dapple, *rivals]
+    by_size = []
+    for size in SIZES:
+        label = f"{name}, {size_text(size)}"
+        by_size.append(contest.run(label, running, case, size, setup, rounds, only_once=slow))
+        running = [each for each in running if each.name in by_size[-1]]
+    results = {each.name: [readings[each.name] for readings in by_size] for each in running}
     if dapple.name in results:
         plot(case, results, plots)
     return summarise(case, results, dapple.name)

@@ -10,6 +10,7 @@ sys.path.insert(0, str(ROOT / "scripts"))
 
 from benchlib.contestants import Ucx  # noqa: E402
 from benchlib.model import Case, Comparison, Line, Reading, Target, against_best  # noqa: E402
+from benchlib.placement import PROBES_REMEMBERED, Placement  # noqa: E402
 from benchlib.sweep import SIZES, summarise  # noqa: E402
 
 
@@ -39,6 +40,15 @@ class Bench(ToolTest):
         self.assertEqual((line.ratio, line.verdict), (1.5, "**MISS**"))
         self.assertIn("4 KiB", line.measure)
         self.assertIn("up to 4 KiB, where twice the size takes 3.00 times", line.details)
+
+    def test_a_reading_is_repeated_only_if_the_cpus_moved(self) -> None:
+        usual, far, near = 0.07, 0.26, 0.03
+        probes = [usual] * PROBES_REMEMBERED + [far, usual, near, usual, usual] + [far] * 99
+        readings = iter(map(Reading, (1, 9, 5)))
+        placement = Placement(iter(probes).__next__)
+        placement.choose()
+        self.assertEqual((placement.hold(readings.__next__), placement.displaced), (Reading(9), 0))
+        self.assertEqual((placement.hold(readings.__next__), placement.displaced), (Reading(5), 1))
 
     def test_reads_the_columns_of_ucx_perftest(self) -> None:
         text = "size80,50,9,9,9,9,9,9,9\nsize8,  50,0.172,0.3,0.322,23.7,23.7,3000000,2000000\n"

@@ -1,0 +1,59 @@
+"""Keeps readings comparable while a hypervisor moves the two CPUs about.
+
+Whenever a virtual CPU idles, its host may move it: onto the other's core, or away from its cache.
+A cache line then takes half or four times as long to cross, and so does a small message.
+"""
+
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable
+
+from .model import Reading
+
+PROBES_REMEMBERED = 41
+TOLERANCE = 1.35
+NAP = 0.01  # lets the CPUs idle, and so move
+MOST_NAPS = 20
+MOST_ATTEMPTS = 4
+
+
+class Placement:
+    def __init__(self, probe: Callable[[], float]) -> None:
+        """`probe` gives the time that one cache line takes to cross, now."""
+        self.probe = probe
+        self.recent: deque[float] = deque(maxlen=PROBES_REMEMBERED)
+        self.usual = 0.0
+        self.readings = 0
+        self.displaced = 0
+
+    def choose(self) -> None:
+        """Settles on the commonest placement of late, for readings that will be compared."""
+        while len(self.recent) < PROBES_REMEMBERED:
+            self.recent.append(self.probe())
+            time.sleep(NAP)
+        self.usual = statistics.median_low(self.recent)
+
+    def is_usual(self) -> bool:
+        self.recent.append(self.probe())
+        return self.usual / TOLERANCE <= self.recent[-1] <= self.usual * TOLERANCE
+
+    def await_usual(self) -> bool:
+        for _ in range(MOST_NAPS):
+            if self.is_usual():
+                return True
+            time.sleep(NAP)
+        return False
+
+    def hold(self, read: Callable[[], Reading]) -> Reading:
+        """Repeats a reading that the CPUs moved under. Its own result has no say in that."""
+        self.readings += 1
+        for _ in range(MOST_ATTEMPTS):
+            began_well = self.await_usual()
+            reading = read()
+            if not began_well:
+                break
+            if self.is_usual():
+                return reading
+        self.displaced += 1
+        return reading
