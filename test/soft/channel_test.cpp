@@ -129,6 +129,31 @@ BOOST_FIXTURE_TEST_CASE(a_sleeper_is_woken_by_a_message_and_only_then, Neighbour
   BOOST_TEST(near_host.completions.all.size() == 1U);
 }
 
+BOOST_FIXTURE_TEST_CASE(an_acknowledgement_wakes_only_a_sender_that_needs_it, Neighbours) {
+  BOOST_REQUIRE(far_host.device->arm());
+  for (const std::uint32_t flags : {+DAT_COMPLETION_SUPPRESS_FLAG, +DAT_COMPLETION_DEFAULT_FLAG}) {
+    near.receive(0, 8);
+    far->quick_send(8, far_host.segment(0, 8), 0, flags);
+    near_host.poll();
+    BOOST_TEST(is_readable(far_host.device->data_descriptor()) == (flags == 0));
+  }
+  BOOST_TEST(near_host.completions.all.size() == 2U);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_drain_that_begins_during_a_sleep_still_ends, Neighbours) {
+  far->quick_send(8, far_host.segment(0, 8), 0, DAT_COMPLETION_SUPPRESS_FLAG);
+  BOOST_REQUIRE(far_host.device->arm());
+  far->drain();
+  BOOST_REQUIRE(is_readable(far_host.device->data_descriptor()));
+  far_host.device->service();
+  BOOST_REQUIRE(far_host.device->arm() && !far.drained);
+  near.receive(0, 8);
+  near_host.poll();
+  BOOST_REQUIRE(is_readable(far_host.device->data_descriptor()));
+  far_host.device->service();
+  BOOST_TEST(far.drained);
+}
+
 BOOST_FIXTURE_TEST_CASE(a_message_whose_sender_missed_the_flag_is_still_found, Neighbours) {
   near.receive(0, 8);
   BOOST_REQUIRE(near_host.device->arm());

@@ -73,10 +73,11 @@ class Pair final : QueuePairObserver {
 
   Host& host;
   std::optional<bool> down_orderly;
+  bool drained = false;
 
  private:
   void on_down(bool orderly) noexcept override { down_orderly = orderly; }
-  void on_drained() noexcept override {}
+  void on_drained() noexcept override { drained = true; }
 
   std::unique_ptr<QueuePair> queue_pair_;
 };

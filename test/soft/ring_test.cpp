@@ -57,7 +57,7 @@ BOOST_FIXTURE_TEST_SUITE(ring, RingFixture)
 BOOST_AUTO_TEST_CASE(records_of_any_size_arrive_whole_and_in_order) {
   std::mt19937 random(1);
   for (int round = 0; round < 400; ++round) {
-    const std::uint32_t largest = round % 3 == 0 ? 56 : Ring::kMaxRecord;
+    const std::uint32_t largest = round % 3 == 0 ? 56 : writer.largest_record();
     for (auto count = random() % 200; count != 0; --count) {
       if (!write(std::vector(1 + random() % largest, static_cast<std::byte>(random())))) break;
     }
@@ -97,6 +97,17 @@ BOOST_AUTO_TEST_CASE(a_full_ring_refuses_until_the_reader_moves) {
   BOOST_TEST(sent.size() <= Ring::kCapacity / 1024);
   for (int i = 0; i < 2; ++i) BOOST_REQUIRE(read_matches());
   BOOST_TEST(write(record));
+}
+
+BOOST_AUTO_TEST_CASE(the_largest_record_always_fits_an_empty_ring) {
+  for (int round = 0; round < 100; ++round) {
+    const std::vector<std::byte> record(writer.largest_record());
+    // A skip must be read before there is room behind it.
+    BOOST_REQUIRE(write(record) || (read_matches() && write(record)));
+    BOOST_REQUIRE(read_matches());
+    if (round == 49) BOOST_TEST(record.size() == Ring::kMaxRecord);
+    if (round % 50 == 49) writer.trim();
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_trimmed_ring_keeps_at_most_two_pages) {

@@ -43,6 +43,7 @@ struct ChannelEnd {
   static constexpr std::uint32_t kStatusMask = 0xff;
 
   alignas(kLinePair) std::atomic<std::uint32_t> resting;  // the peer must ring the bell
+  std::atomic<std::uint32_t> wants_acks;  // even for small sends that did not ask for one
   std::atomic<std::uint32_t> ending;
   std::atomic<std::uint32_t> can_pull;
   std::atomic<std::uint32_t> zone;  // 0 until this end has joined

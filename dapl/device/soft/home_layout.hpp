@@ -13,7 +13,7 @@
 namespace dapple::device::soft {
 
 // Peers whose shared layouts differ meet over TCP instead.
-inline constexpr std::uint8_t kLayoutVersion = 1;
+inline constexpr std::uint8_t kLayoutVersion = 2;
 // Offsets that are mapped separately are multiples of the largest page size.
 inline constexpr std::uint64_t kMappingUnit = std::uint64_t{64} * 1024;
 

@@ -21,7 +21,9 @@ struct Ring {
   static constexpr std::uint32_t kQuietSize = 4096;
   static constexpr std::uint32_t kWordSize = sizeof(std::uint64_t);
   // The line after a record must exist too, for the next word.
-  static constexpr std::uint32_t kMaxRecord = kQuietSize - kCacheLine - kWordSize;
+  static constexpr std::uint32_t kMaxQuietRecord = kQuietSize - kCacheLine - kWordSize;
+  // Processors copy pieces this large about twice as quickly as single pages.
+  static constexpr std::uint32_t kMaxRecord = 16 * 1024 + kCacheLine - kWordSize;
   static constexpr std::uint32_t kSkip = 0xffff'ffff;
   // Numbers are odd, so that fresh memory never holds one.
   static constexpr std::uint32_t kFirstNumber = 1;
@@ -44,10 +46,13 @@ class RingWriter {
   RingWriter(std::byte* memory, const std::atomic<std::uint64_t>& consumed)
       : memory_(memory), consumed_(consumed) {}
 
-  // Room for up to kMaxRecord bytes, or null. A null may have followed a skip record, which the
-  // reader must be told of like any other.
+  // Room for up to largest_record() bytes, or null. A null may have followed a skip record, which
+  // the reader must be told of like any other.
   std::byte* reserve(std::uint32_t size) noexcept {
     return has_room(size) || make_room(Ring::span_of(size)) ? record() : nullptr;
+  }
+  [[nodiscard]] std::uint32_t largest_record() const noexcept {
+    return lap_size_ > 2 * Ring::kMaxRecord ? Ring::kMaxRecord : Ring::kMaxQuietRecord;
   }
   // The two halves of reserve(), for when the room is already known.
   [[nodiscard]] bool has_room(std::uint32_t size) const noexcept {
@@ -58,8 +63,7 @@ class RingWriter {
   void publish(std::uint32_t size) noexcept {
     const std::uint32_t span = Ring::span_of(size);
     const std::uint32_t next = offset() + span;
-    // An earlier lap's payload could pass for the next record's word.
-    if (next < stale_end_) Ring::word_at(memory_ + next).store(0, std::memory_order_relaxed);
+    if (next < stale_end_) clear_if_forged(Ring::word_at(memory_ + next));
     store_word(size);
     position_ += span;
     if (span != kCacheLine) payload_end_ = next;
@@ -76,9 +80,13 @@ class RingWriter {
     const std::uint32_t span = Ring::span_of(size);
     if (position_ + span >= end_) return;
     const std::byte* next = memory_ + offset();
-    for (std::uint32_t at = kCacheLine; at <= span; at += kCacheLine) prefetch_for_write(next + at);
+    for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine) prefetch_for_write(next + at);
   }
-  void prefetch_next() const noexcept { prefetch_for_write(memory_ + offset()); }
+  // The reader tends to fetch the line after the one that it polls, so that is taken back too.
+  void prefetch_next() const noexcept {
+    prefetch_for_write(memory_ + offset());
+    if (payload_end_ == offset()) prefetch_for_write(memory_ + offset() + kCacheLine);
+  }
 
   // Shrinks an empty ring to its first page.
   void trim() noexcept;
@@ -91,6 +99,12 @@ class RingWriter {
     Ring::word_at(memory_ + offset())
         .store(std::uint64_t{size} << 32 | number_, std::memory_order_release);
     number_ += Ring::kNumberStep;
+  }
+  // An earlier lap's payload could pass for the next record's word. Clearing it regardless would
+  // take one more line from the reader.
+  void clear_if_forged(std::atomic_ref<std::uint64_t> word) const noexcept {
+    const auto number = static_cast<std::uint32_t>(word.load(std::memory_order_relaxed));
+    if (number == number_ + Ring::kNumberStep) word.store(0, std::memory_order_relaxed);
   }
   bool make_room(std::uint32_t span) noexcept;
   void skip() noexcept;

@@ -7,10 +7,11 @@
 namespace dapple::device::soft {
 namespace {
 
-// From here on one copy by the kernel beats two through the ring. In a stream the ring keeps both
-// cores busy, and holds its own for longer.
-constexpr std::uint32_t kMinLonePull = 24 * 1024;
-constexpr std::uint32_t kMinStreamedPull = 64 * 1024;
+// Up to here two copies through the ring, one on each core, beat one by the kernel, which must pin
+// every page. A larger message would not fit, and would need its sender to go on polling.
+constexpr std::uint32_t kMinPull = Ring::kCapacity / 4 * 3;
+// Beyond this, the prefetches take longer than they save.
+constexpr std::uint32_t kMaxPrefetched = 3 * 1024;
 // Bounds the time that one direct access holds the adapter's lock.
 constexpr std::uint32_t kMaxDirectStep = 1024 * 1024;
 constexpr std::uint32_t kMaxSmall = Ring::kMaxRecord - sizeof(Header);
@@ -73,13 +74,14 @@ DAT_RETURN SharedLink::quick_send(std::uint32_t length, const Segment& source, s
   std::byte* record = writer_.record();
   // The reader is polling this line, so the stores to it come close together.
   copy_small(record + sizeof(Header), pointer_to(source.virtual_address), length);
-  new (record) Header{FrameType::send, frame_flags(flags), 0, 0, length, responder_.done(), 0};
+  const std::uint8_t marks = frame_flags(flags) | (is_signalled(flags) ? Header::kWantsAck : 0);
+  new (record) Header{FrameType::send, marks, 0, 0, length, responder_.done(), 0};
   writer_.publish(size);
   requester_.push_sent(source, cookie, flags);
   notify();
   ++sent_since_receive_;
   if (Ring::span_of(size) != kCacheLine) {
-    writer_.prefetch_payload(size);
+    if (size <= kMaxPrefetched) writer_.prefetch_payload(size);
   } else if (sent_since_receive_ > 1) {
     writer_.prefetch_ahead();
   }
@@ -122,13 +124,11 @@ Link::Route SharedLink::route(const Work& work) noexcept {
     }
   }
   // An invalidation cannot be done twice, which a failed pull would need.
-  if (work.ticket.length < kMinLonePull || work.fetches() || opcode == Opcode::send_invalidate ||
+  if (work.ticket.length < kMinPull || work.fetches() || opcode == Opcode::send_invalidate ||
       theirs_.can_pull.load(std::memory_order_relaxed) == 0) {
     return Route::stream;
   }
-  if (work.ticket.length >= kMinStreamedPull) return Route::pull;
-  collect_acks();
-  return requester_.has_unacknowledged() ? Route::stream : Route::pull;
+  return Route::pull;
 }
 
 Link::Route SharedLink::access_directly(const Work& work) noexcept {
@@ -163,6 +163,7 @@ inline bool SharedLink::deliver_small() noexcept {
     Header header;
     std::memcpy(&header, record, sizeof header);
     constexpr std::uint8_t kPlain = Header::kImmediate | Header::kSolicited | Header::kWantsAck;
+    ack_wanted_ |= header.has(Header::kWantsAck);
     return header.type == FrameType::send && (header.flags & ~kPlain) == 0 &&
            std::uint64_t{header.length} + sizeof header == size &&
            responder_.try_deliver(header, record + sizeof header);
@@ -214,6 +215,7 @@ bool SharedLink::take_inbound() noexcept {
     const bool was_stalled = stalled();
     // Large messages are handed over one by one, so that the consumer keeps pace.
     worked = receive(1) || (was_stalled && !stalled());
+    ack_wanted_ |= worked;
   }
   report_progress();
   if (frames != 0) expect_reply();
@@ -226,7 +228,11 @@ inline void SharedLink::report_progress() noexcept {
   reported_done_ = responder_.done();
   ours_.consumed.store(reported_position_, std::memory_order_release);
   ours_.done.store(reported_done_, std::memory_order_release);
-  notify();
+  // A peer that sleeps until our reply gains nothing by waking now, and may take our core.
+  if (std::exchange(ack_wanted_, false) ||
+      theirs_.wants_acks.load(std::memory_order_relaxed) != 0) {
+    notify();
+  }
 }
 
 bool SharedLink::advance_requests() noexcept {
@@ -251,7 +257,20 @@ void SharedLink::rest() noexcept {
     collect_acks();
     if (requester_.has_unacknowledged()) refuse_if_stalled();
   }
+  const bool waiting = requester_.awaits_ack() || has_chores() || draining() || !flowing();
+  ours_.wants_acks.store(waiting ? 1 : 0, std::memory_order_relaxed);
   raise_flag(ours_.resting, rests_);
+}
+
+void SharedLink::trim() noexcept {
+  // A ring that is not empty yet gets another chance when the peer reads it.
+  if (!closed()) ours_.wants_acks.store(1);
+  writer_.trim();
+}
+
+void SharedLink::drain() noexcept {
+  Link::drain();
+  if (draining()) context_.poller.rouse(*this);
 }
 
 Bytes SharedLink::peek(std::size_t size) noexcept {
@@ -298,7 +317,8 @@ bool SharedLink::write(Outgoing& frame) noexcept {
   for (; records < kRecordsPerStep && frame.pending(); ++records) {
     const Bytes head = frame.head();
     const auto head_size = static_cast<std::uint32_t>(head.size());
-    const std::uint32_t payload = std::min(frame.payload.remaining(), Ring::kMaxRecord - head_size);
+    const std::uint32_t payload =
+        std::min(frame.payload.remaining(), writer_.largest_record() - head_size);
     std::byte* record = writer_.reserve(head_size + payload);
     if (record == nullptr) break;
     copy_small(record, head.data(), head_size);

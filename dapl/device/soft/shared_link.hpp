@@ -35,7 +35,8 @@ class SharedLink final : public Link, Watcher, Mourner {
   }
   bool progress() noexcept override;
   void rest() noexcept override;
-  void trim() noexcept override { writer_.trim(); }
+  void trim() noexcept override;
+  void drain() noexcept override;
 
  private:
   Bytes peek(std::size_t size) noexcept override;
@@ -82,6 +83,7 @@ class SharedLink final : public Link, Watcher, Mourner {
   bool streaming_ = false;           // the last poll found a frame too
   bool backlogged_ = false;          // and a whole batch of them
   bool listening_ = false;           // only a new frame, or a new request, can make work for a poll
+  bool ack_wanted_ = false;          // by a frame that has not been reported yet
   bool helps_ = true;
   std::optional<int> peer_end_;  // the socket's error, once the peer is known to be gone
   PeerMemory memory_;
