@@ -6,6 +6,12 @@
 
 namespace dapple::cm {
 
+bool same_host(const Address& left, const Address& right) {
+  if (left.family() != right.family()) return false;
+  return left.family() == AF_INET6 ? IN6_ARE_ADDR_EQUAL(&left.v6.sin6_addr, &right.v6.sin6_addr)
+                                   : left.v4.sin_addr.s_addr == right.v4.sin_addr.s_addr;
+}
+
 std::string to_string(const Address& address) {
   const void* host = &address.v4.sin_addr;
   if (address.family() == AF_INET6) host = &address.v6.sin6_addr;

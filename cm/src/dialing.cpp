@@ -69,7 +69,7 @@ void SocketManager::send_request(Connection& connection) {
   const Address local = connection.socket.local_address();
   connection.local_port = local.port();
   // If the kernel picks the very port that nobody listens on, TCP connects the socket to itself.
-  if (local.port() == connection.peer.port() && to_string(local) == to_string(connection.peer)) {
+  if (local.port() == connection.peer.port() && same_host(local, connection.peer)) {
     return retry(connection, kNobodyListens);
   }
 

@@ -24,6 +24,9 @@ union Address {
   }
 };
 
+// Whether the two are equal but for their ports and scopes.
+bool same_host(const Address& left, const Address& right);
+
 // "192.0.2.1" or "2001:db8::1", without the port.
 std::string to_string(const Address& address);
 

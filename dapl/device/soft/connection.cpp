@@ -81,7 +81,7 @@ void Connection::adopt_socket(int descriptor) {
     offered_->start(std::move(socket));
     link_ = std::move(offered_);
   } else {
-    link_ = std::make_unique<TcpLink>(parts(), std::move(socket));
+    link_ = std::make_unique<TcpLink>(parts(), std::move(socket), peer_address_);
   }
 }
 

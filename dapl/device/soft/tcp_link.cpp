@@ -20,6 +20,17 @@ constexpr unsigned kFramesPerPoll = 256;
 
 iovec vector_of(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
 
+// Either option may be refused, which costs only speed.
+void tune_for_data(const Descriptor& socket, bool on_this_host) {
+  // What waits in the kernel goes cold there, and holds up the frames behind it.
+  const int unsent_limit = 64 * 1024;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent_limit, sizeof unsent_limit);
+  if (!on_this_host) return;
+  // There is no network to congest, and an algorithm that paces, as BBR does, only holds us back.
+  constexpr std::string_view kPlainest = "reno";
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, kPlainest.data(), kPlainest.size());
+}
+
 }  // namespace
 
 void TcpLink::Buffer::compact() {
@@ -35,13 +46,11 @@ void TcpLink::Buffer::release_pages() {
   if (first < end) ::madvise(pointer_to(first), end - first, MADV_DONTNEED);
 }
 
-TcpLink::TcpLink(const LinkParts& parts, Descriptor socket)
+TcpLink::TcpLink(const LinkParts& parts, Descriptor socket, const cm::Address& peer)
     : Link(parts), socket_(std::move(socket)), in_(kInboundSize), out_(kOutboundSize) {
   context_.poller.watch_socket(socket_.get(), *this);
   watched_ = true;
-  // What waits in the kernel goes cold there, and holds up the frames behind it.
-  const int unsent_limit = 64 * 1024;
-  ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent_limit, sizeof unsent_limit);
+  tune_for_data(socket_, cm::same_host(peer, context_.address));
   context_.poller.set_reads_socket(*this, true);
 }
 

@@ -9,7 +9,7 @@ namespace dapple::device::soft {
 
 class TcpLink final : public Link, Watcher {
  public:
-  TcpLink(const LinkParts& parts, Descriptor socket);
+  TcpLink(const LinkParts& parts, Descriptor socket, const cm::Address& peer);
   ~TcpLink() override;
 
   void on_queued() noexcept override;
