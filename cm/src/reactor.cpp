@@ -10,11 +10,11 @@
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <cerrno>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "cm/signals_blocked.hpp"
 #include "socket.hpp"
 
 namespace dapple::cm {
@@ -22,22 +22,6 @@ namespace {
 
 namespace asio = boost::asio;
 using Executor = asio::io_context::executor_type;
-
-// A thread starts with its creator's mask, so no signal can reach it even at the very start.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_{};
-};
 
 }  // namespace
 

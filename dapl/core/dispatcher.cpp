@@ -73,7 +73,7 @@ void Dispatcher::retune() noexcept {
   const auto others = static_cast<std::uint32_t>(notices_.size());
   const bool sees_each = waiter_ != nullptr || triggers || watched_streams_ != 0;
   notify_above_ = sees_each || others >= length_ ? 0 : length_ - others;
-  progress_.set_prompt(prompt_, queue_ && triggers && notifier_->has_proxy());
+  progress_.set_prompt(prompt_, queue_ && triggers && notifier_->needs_prompting());
 }
 
 void Dispatcher::make_room() noexcept {

@@ -20,8 +20,19 @@ void Notifier::dismiss_waiters() noexcept {
   waiters_.clear();
 }
 
+bool Notifier::needs_prompting() const noexcept {
+  // Such a wait began before the first EVD with completions was attached.
+  const auto looks_away = [](const Waiter* waiter) { return !waiter->wants_completions(); };
+  return bell_ || agent_.proxy_agent_func != nullptr ||
+         std::any_of(waiters_.begin(), waiters_.end(), looks_away);
+}
+
 void Notifier::set_agent(DAT_OS_WAIT_PROXY_AGENT agent) noexcept {
   agent_ = agent;
+  retune_dispatchers();
+}
+
+void Notifier::retune_dispatchers() noexcept {
   for (Dispatcher& dispatcher : attached_) dispatcher.retune();
 }
 
@@ -129,7 +140,9 @@ DAT_RETURN Notifier::wait(DAT_TIMEOUT timeout, DAT_EVD_HANDLE& dispatcher) {
   Waiter waiter(progress, timeout, wants_completions);
   // It also runs if the thread is cancelled.
   const auto leave = [&waiter](Notifier* self) {
-    if (!waiter.dismissed()) std::erase(self->waiters_, &waiter);
+    if (waiter.dismissed()) return;
+    std::erase(self->waiters_, &waiter);
+    if (!waiter.wants_completions()) self->retune_dispatchers();
   };
   const std::unique_ptr<Notifier, decltype(leave)> registration(this, leave);
   waiters_.push_back(&waiter);

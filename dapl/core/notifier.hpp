@@ -21,10 +21,8 @@ class Notifier final : public Object {
   ~Notifier() override;
 
   [[nodiscard]] bool has_dispatchers() const noexcept { return !attached_.empty(); }
-  // True if the consumer expects to hear without being in any DAT call.
-  [[nodiscard]] bool has_proxy() const noexcept {
-    return bell_ || agent_.proxy_agent_func != nullptr;
-  }
+  // True if the consumer expects to hear of completions that none of its own calls looks for.
+  [[nodiscard]] bool needs_prompting() const noexcept;
   void set_agent(DAT_OS_WAIT_PROXY_AGENT agent) noexcept;
   [[nodiscard]] DAT_CNO_PARAM query() const;
 
@@ -43,6 +41,7 @@ class Notifier final : public Object {
   Dispatcher* first_pending() noexcept;
   DAT_EVD_HANDLE take_pending() noexcept;
   void quieten() noexcept;
+  void retune_dispatchers() noexcept;
   void dismiss_waiters() noexcept;
 
   List<Dispatcher, Attached> attached_;

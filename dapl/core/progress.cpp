@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <system_error>
 
+#include "cm/signals_blocked.hpp"
 #include "core/waiter.hpp"
 
 namespace dapple::core {
@@ -24,22 +24,6 @@ int milliseconds_until(std::chrono::steady_clock::time_point deadline) {
   return std::max(static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count()), 0);
 }
 
-// A new thread inherits the mask, and must never take the consumer's signals.
-class AllSignalsBlocked {
- public:
-  AllSignalsBlocked() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
-  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
-  ~AllSignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_{};
-};
-
 }  // namespace
 
 Progress::Progress(Lock& lock, device::Device& device, cm::Manager& manager)
@@ -47,7 +31,7 @@ Progress::Progress(Lock& lock, device::Device& device, cm::Manager& manager)
       device_(device),
       manager_(manager),
       needs_progress_(device.attributes().needs_progress) {
-  const AllSignalsBlocked blocked;
+  const cm::SignalsBlocked blocked;
   try {
     thread_ = std::thread([this] { run(); });
     thread_id_ = thread_.get_id();
@@ -108,6 +92,8 @@ void Progress::run() noexcept {
     take_turn(Clock::time_point::max());
     run_calls(agents_);
   }
+  // Some are events for other adapters, which outlive this one.
+  run_calls(deferred_);
 }
 
 void Progress::take_turn(Clock::time_point deadline) noexcept {

@@ -31,6 +31,7 @@ class Waiter : public Link<Waiter> {
   // Ends the wait with an error. The object waited on may be gone when the waiter next runs.
   void dismiss(DAT_RETURN verdict) noexcept;
   [[nodiscard]] DAT_RETURN verdict() const noexcept { return verdict_; }
+  [[nodiscard]] bool wants_completions() const noexcept { return wants_completions_; }
   [[nodiscard]] bool dismissed() const noexcept { return verdict_ != kSuccess; }
 
  private:

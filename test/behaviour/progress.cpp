@@ -129,6 +129,51 @@ BOOST_AUTO_TEST_CASE(connection_events_reach_a_dispatcher_of_another_adapter) {
   equal(expect_ending(borrowed.connection).connection().ep_handle, passive.handle);
 }
 
+BOOST_AUTO_TEST_CASE(an_event_for_another_adapter_outlives_the_close_of_its_own) {
+  Node left;
+  Node right;
+  Endpoint borrowed = right.dispatchers();
+  borrowed.connection = left.evd(DAT_EVD_CONNECTION_FLAG);
+  const Endpoint passive = right.sibling(borrowed);
+  join(left.endpoint(), passive, right.listen());
+
+  // An agent keeps the thread that forwards events busy until the close has begun.
+  std::atomic<bool> busy = false;
+  const auto dawdle = [](void* flag, DAT_EVD_HANDLE /*evd*/) {
+    *static_cast<std::atomic<bool>*>(flag) = true;
+    std::this_thread::sleep_for(300ms);
+  };
+  DAT_CNO_HANDLE cno = right.cno();
+  ok(dat_cno_modify_agent(cno, {&busy, dawdle}));
+  Event event;
+  event.event_number = DAT_SOFTWARE_EVENT;
+  ok(dat_evd_post_se(right.evd(DAT_EVD_SOFTWARE_FLAG, 4, cno), &event));
+  eventually([&] { return busy.load(); });
+  ok(passive.disconnect(DAT_CLOSE_ABRUPT_FLAG));
+  ok(right.close());
+  equal(expect_ending(borrowed.connection).connection().ep_handle, passive.handle);
+}
+
+BOOST_AUTO_TEST_CASE(a_cno_waiter_hears_of_a_dispatcher_attached_while_another_is_polled) {
+  Pair pair;
+  DAT_CNO_HANDLE cno = pair.right.cno();
+  pair.right.evd(DAT_EVD_SOFTWARE_FLAG, 4, cno);
+  const std::jthread poller([evd = pair.b.requests](const std::stop_token& stop) {
+    Event event;
+    while (!stop.stop_requested()) dat_evd_dequeue(evd, &event);
+  });
+  auto reported = std::async(std::launch::async, [cno] {
+    DAT_EVD_HANDLE evd = nullptr;
+    dat_cno_wait(cno, 5'000'000, &evd);
+    return evd;
+  });
+  std::this_thread::sleep_for(100ms);
+  ok(dat_evd_modify_cno(pair.b.receives, cno));
+  ok(pair.b.receive({}, 1));
+  ok(pair.a.send({}, 2));
+  equal(reported.get(), pair.b.receives);
+}
+
 BOOST_AUTO_TEST_CASE(a_region_that_was_just_used_is_checked_as_strictly_as_any) {
   Pair pair;
   const Buffer buffer = pair.left.buffer(4096);
