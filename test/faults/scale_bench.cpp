@@ -2,7 +2,8 @@
 //
 //   scale_bench [CONNECTIONS [CYCLES]]     10000 and 100000 unless given
 //
-// Every figure comes from a new pair of processes. Wrong data or a leak gives exit status 1.
+// Every figure comes from a new pair of processes. Wrong data, a leak or, from 1,000 connections
+// up, too much memory gives exit status 1. Times are only printed.
 
 #include <algorithm>
 #include <charconv>
@@ -20,6 +21,8 @@ namespace {
 constexpr std::size_t kMessage = 4 * kKiB;
 constexpr int kBurst = 16;
 constexpr int kConnectsInFlight = 100;
+constexpr double kMostGrowth = 1.5;
+constexpr double kMostIdleBytes = 32 * kKiB;
 
 enum class Trial : std::uint8_t { connections, latency, datagrams, cycles };
 
@@ -34,6 +37,7 @@ struct Figures {
   double microseconds = 0;
   double fresh_bytes = 0;
   double used_bytes = 0;
+  double microseconds_alone = 0;
   long leaked_descriptors = 0;  // these three in all
   long leaked_threads = 0;
   long grown_bytes = 0;
@@ -63,7 +67,7 @@ class Side {
   void run() {
     switch (job_.trial) {
       case Trial::connections: measure_connections(); break;
-      case Trial::latency: measure_latency(); break;
+      case Trial::latency: compare_latencies(); break;
       case Trial::datagrams: measure_datagrams(); break;
       case Trial::cycles: measure_cycles(); break;
     }
@@ -121,26 +125,33 @@ class Side {
     figures_.used_bytes = resident_each();
   }
 
-  void measure_latency() {
-    connect(1);
-    connect(job_.count);
-    if (job_.count > 0) std::this_thread::sleep_for(100ms);
+  // The CPUs' placement changes a latency several-fold, so the two are timed in turns: on this
+  // adapter, and on another that has no idle connections.
+  void compare_latencies() {
+    Side alone(test_);
+    alone.connect(1);
+    connect(1 + job_.count);
+    std::this_thread::sleep_for(100ms);
+    std::vector<std::pair<double, double>> turns(201);
+    for (auto& turn : turns) turn = {time_ping_pong(), alone.time_ping_pong()};
+    std::ranges::sort(turns, {}, [](const auto& turn) { return turn.first / turn.second; });
+    std::tie(figures_.microseconds, figures_.microseconds_alone) = turns[turns.size() / 2];
+    meet();
+  }
+
+  [[nodiscard]] double time_ping_pong() const {
+    constexpr int kRoundTrips = 200;
     const Endpoint& active = endpoints_.front();
     DAT_LMR_TRIPLET in = inbox_.segment(0, 8);
     DAT_LMR_TRIPLET out = outbox_.segment(0, 8);
-    std::vector<double> batches;
-    for (int batch = 0; batch < 101; ++batch) {
-      const auto start = Clock::now();
-      for (int i = 0; i < 100; ++i) {
-        ok(dat_ep_post_recv(active.handle, 1, &in, {}, {}));
-        if (job_.server) spin_for_receive();
-        ok(dat_ep_post_send(active.handle, 1, &out, {}, DAT_COMPLETION_SUPPRESS_FLAG));
-        if (!job_.server) spin_for_receive();
-      }
-      batches.push_back(microseconds_since(start) / 200);
+    const auto start = Clock::now();
+    for (int i = 0; i < kRoundTrips; ++i) {
+      ok(dat_ep_post_recv(active.handle, 1, &in, {}, {}));
+      if (job_.server) spin_for_receive();
+      ok(dat_ep_post_send(active.handle, 1, &out, {}, DAT_COMPLETION_SUPPRESS_FLAG));
+      if (!job_.server) spin_for_receive();
     }
-    std::sort(batches.begin(), batches.end());
-    figures_.microseconds = batches[batches.size() / 2];
+    return microseconds_since(start) / (2 * kRoundTrips);
   }
 
   void spin_for_receive() const {
@@ -200,10 +211,14 @@ class Side {
     }
   }
 
-  // Both sides count what they hold with no connection under way.
-  void pause() const {
+  void meet() const {
     test_.notify();
     test_.await(1h);
+  }
+
+  // Both sides count what they hold with no connection under way.
+  void pause() const {
+    meet();
     std::this_thread::sleep_for(100ms);
   }
 
@@ -242,10 +257,13 @@ const Role kSide{"side", [](const Channel& test) { Side(test).run(); }};
 Figures measure(const std::string& adapter, Trial trial, int count) {
   Peer server(kSide, {"DAPPLE_TEST_ADAPTER=" + adapter});
   Peer client(kSide, {"DAPPLE_TEST_ADAPTER=" + adapter});
-  server.tell(Job{trial, count, true});
-  client.tell(Job{trial, count, false});
-  client.tell(server.hear<Contact>());
-  for (int pause = 0; trial == Trial::cycles && pause < 3; ++pause) {
+  for (int adapters = trial == Trial::latency ? 2 : 1; adapters != 0; --adapters) {
+    server.tell(Job{trial, count, true});
+    client.tell(Job{trial, count, false});
+    client.tell(server.hear<Contact>());
+  }
+  const int meetings = trial == Trial::cycles ? 3 : trial == Trial::latency ? 1 : 0;
+  for (int meeting = 0; meeting < meetings; ++meeting) {
     for (const Peer* side : {&server, &client}) side->await(1h);
     for (const Peer* side : {&server, &client}) side->notify();
   }
@@ -258,6 +276,7 @@ Figures measure(const std::string& adapter, Trial trial, int count) {
   return {b.microseconds,
           std::max(a.fresh_bytes, b.fresh_bytes),
           std::max(a.used_bytes, b.used_bytes),
+          b.microseconds_alone,
           std::max(a.leaked_descriptors, b.leaked_descriptors),
           std::max(a.leaked_threads, b.leaked_threads),
           std::max(a.grown_bytes, b.grown_bytes)};
@@ -275,9 +294,15 @@ void report(const std::string& adapter, int many, int cycles) {
   row("set-up, us a connection", &Figures::microseconds, 1);
   row("resident when new, KiB a connection", &Figures::fresh_bytes, kKiB);
   row("resident after traffic, KiB a connection", &Figures::used_bytes, kKiB);
+  // With fewer, the adapter's own memory would count for too much.
+  if (few >= 100) {
+    require(large.used_bytes <= kMostIdleBytes, "an idle connection holds too much memory");
+    require(large.used_bytes <= kMostGrowth * small.used_bytes, "memory grows out of proportion");
+  }
 
-  const double alone = measure(adapter, Trial::latency, 0).microseconds;
-  const double crowded = measure(adapter, Trial::latency, few).microseconds;
+  const Figures latency = measure(adapter, Trial::latency, few);
+  const double alone = latency.microseconds_alone;
+  const double crowded = latency.microseconds;
   std::printf("  8-byte latency: %.3f us alone, %.3f us among %d idle: %.2fx\n", alone, crowded,
               few, crowded / alone);
 

@@ -230,7 +230,7 @@ GUARDS = (
           "Notifier::~Notifier() {}", behaviour("misuse/closing_the_last_adapter*")),
     Guard("signal.wait-goes-on", CORE + "waiter.cpp", "while (!woken_ && Clock::now() < deadline_)",
           "if (!woken_ && Clock::now() < deadline_)", behaviour("misuse/signals_during_a_wait*")),
-    Guard("signal.progress-thread", CORE + "progress.cpp", "const AllSignalsBlocked blocked;", "",
+    Guard("signal.progress-thread", CORE + "progress.cpp", "const cm::SignalsBlocked blocked;", "",
           behaviour("misuse/the_providers_threads*")),
     Guard("signal.manager-thread", CM + "reactor.cpp", "const SignalsBlocked blocked;", "",
           behaviour("misuse/the_providers_threads*")),
@@ -264,6 +264,40 @@ GUARDS = (
     Guard("seccomp.falls-back-to-ring", SOFT + "shared_link.cpp",
           "case Reach::forbidden: return Route::stream;", "case Reach::forbidden:",
           behaviour("transfers/writes_of_every_size*", SHM, "DAPPLE_TEST_NO_CROSS_MEMORY=1")),
+    Guard("limit.listener-does-not-spin", CM + "listening.cpp", "kPortPause{50}", "kPortPause{0}",
+          cm("exhaustion_tests/*")),
+    Guard("limit.file-cannot-shrink", SOFT + "shared_file.cpp", "F_SEAL_SHRINK | F_SEAL_SEAL",
+          "F_SEAL_SEAL", soft("channel/only_the_named_shared_file*")),
+    Guard("unprivileged.low-port", CM + "listening.cpp", "error == EACCES && ports.fallback",
+          "false", cm("ports_tests/port_0_and_privileged*")),
+
+    # These promises are kept by what the code does not do, so each row adds the fault.
+    Guard("unprivileged.nothing-locked", SOFT + "memory.cpp", "key_ = keys_.add(grant_of(zone,",
+          'if (::mlock(address, length) != 0) throw system_failure("locking", errno);'
+          " key_ = keys_.add(grant_of(zone,", faults("resources/locked_memory*")),
+    Guard("kill.leaves-no-file", SOFT + "shared_file.cpp", "grow_shared_file(file, size);",
+          'grow_shared_file(file, size); if (const char* folder = ::getenv("TMPDIR"))'
+          ' ::mkdir((std::string(folder) + "/" + name).c_str(), 0700);',
+          faults("neighbours/a_killed_process_leaves_no_file", SHM, "TMPDIR=build")),
+    Guard("exit.registry-lasts", "dat/registry/process.hpp", "~Lasting() {}",
+          "~Lasting() { value.~T(); }", Test("dat_test", "safety/calls_still_work_during_exit")),
+    Guard("scale.ten-thousand-peers", SOFT + "context.cpp",
+          "context.next_index_ == kMaxQueuePairs", "context.next_index_ == 8192",
+          Test("cpp_tests", "datagram/one_socket_serves_ten*", SHM, ("DAPL_DEVICE=" + SHM,))),
+
+    # No wake-up or event is lost.
+    Guard("wake.drain", SOFT + "shared_link.cpp", "if (draining()) context_.poller.rouse(*this);",
+          "", soft("channel/a_drain_that_begins*")),
+    Guard("wake.signalled-send", SOFT + "shared_link.cpp",
+          "ack_wanted_ |= header.has(Header::kWantsAck);", "",
+          soft("channel/an_acknowledgement_wakes*")),
+    Guard("wake.late-dispatcher", CORE + "notifier.cpp", "return !waiter->wants_completions();",
+          "return waiter == nullptr;", behaviour("progress/a_cno_waiter_hears*", RXE)),
+    Guard("wake.event-outlives-close", CORE + "progress.cpp",
+          "outlive this one.\n  run_calls(deferred_);", "",
+          behaviour("progress/an_event_for_another_adapter*")),
+    Guard("signal.no-sigpipe", CM + "socket.cpp", "MSG_NOSIGNAL | ", "",
+          cm("driver_tests/writing_to_a_peer_that_has_gone*")),
 
     # Idleness and scale.
     Guard("idle.thread-sleeps", CORE + "progress.cpp", "milliseconds_until(deadline) : -1",
@@ -280,7 +314,10 @@ GUARDS = (
     Guard("cycles.handles-reused", CORE + "handle.cpp", "node.free_count > kQuarantinedSlots",
           "false", behaviour("misuse/a_freed_handle_is_used_again*")),
 
-    # Last, since most of the provider includes this header.
+    # Last, since most of the provider includes these headers.
+    Guard("access.range-wraps", SOFT + "home_layout.hpp",
+          "size <= length && address - start <= length - size", "address + size <= start + length",
+          behaviour("regions/a_range_that_wraps*", TCP)),
     Guard("handle.other-adapter", CORE + "object.hpp", " || slot->lock != &lock_", "",
           behaviour("misuse/handles_of_another_adapter*")),
 )
