@@ -31,6 +31,12 @@ int clamp_to_int(std::int64_t value, int highest) {
   return static_cast<int>(std::clamp<std::int64_t>(value, 1, highest));
 }
 
+// Each step of a handshake is answered at once, and the answer can carry TCP's acknowledgement.
+void delay_acks(int descriptor) {
+  const int off = 0;
+  ::setsockopt(descriptor, IPPROTO_TCP, TCP_QUICKACK, &off, sizeof off);
+}
+
 const char* remedy_for(int error_number) {
   switch (error_number) {
     case EMFILE: return " (each connection takes a descriptor; raise the limit with ulimit -n)";
@@ -68,7 +74,10 @@ int Socket::listen(const Address& address, std::chrono::milliseconds peer_timeou
   tune(peer_timeout);
   if (::bind(descriptor_, &address.any, address.size()) != 0) return errno;
   // The kernel lowers the backlog to net.core.somaxconn.
-  return ::listen(descriptor_, std::numeric_limits<std::uint16_t>::max()) == 0 ? 0 : errno;
+  if (::listen(descriptor_, std::numeric_limits<std::uint16_t>::max()) != 0) return errno;
+  // Listening resets this. Set now, it passes to each accepted socket.
+  delay_acks(descriptor_);
+  return 0;
 }
 
 int Socket::accept(Socket& accepted, Address& peer) const {
@@ -90,6 +99,7 @@ int Socket::start_connect(const Address& source, const Address& peer) const {
       return errno;
     }
   }
+  delay_acks(descriptor_);
   return ::connect(descriptor_, &peer.any, peer.size()) == 0 || errno == EINPROGRESS ? 0 : errno;
 }
 
