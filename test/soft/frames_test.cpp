@@ -1,4 +1,5 @@
 // A scripted peer on the far end of a socket link.
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -278,6 +279,26 @@ BOOST_AUTO_TEST_CASE(a_broken_connection_leaves_the_adapters_others_alone) {
   near.receive(0, 2);
   far.post(Opcode::send, other_host.segment(0, 2));
   BOOST_TEST(poll_until({&host, &other_host}, [this] { return text(0, 2) == "ok"; }));
+}
+
+BOOST_AUTO_TEST_CASE(only_a_link_within_one_host_changes_its_congestion_control) {
+  const auto algorithm = [](const Descriptor& socket) {
+    std::array<char, 32> name{};
+    socklen_t size = name.size() - 1;
+    ::getsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+    return std::string(name.data());
+  };
+  for (const in_addr_t peer : {INADDR_LOOPBACK, in_addr_t{0xc000'0201}}) {
+    Host own(true);
+    const Pair linked(own);
+    dapple::cm::Path path;
+    path.remote_address.v4 = {AF_INET, 0, {htonl(peer)}, {}};
+    linked->to_rtr(path);
+    const Descriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
+    const std::string configured = algorithm(socket);
+    linked->adopt_socket(::dup(socket.get()));
+    BOOST_TEST(algorithm(socket) == (peer == INADDR_LOOPBACK ? "reno" : configured));
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()
