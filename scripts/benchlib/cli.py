@@ -11,7 +11,7 @@ from .contestants import Limit, Setup
 from .external import EXTERNAL
 from .install import build_release, find_peers, install_guest
 from .model import BenchError, Case, Line
-from .placement import Placement
+from .placement import Placement, ProbeError
 from .process import ROOT, say
 from .report import describe_machine, markdown
 from .rows import ROWS, measure_row
@@ -102,9 +102,9 @@ def run(options: argparse.Namespace) -> int:
         f"{options.cpus[1]}. Each figure is the median of {row_rounds} rounds ({sweep_rounds} in a "
         "sweep, where libfabric has one). A latency is the median one-way time, unless marked "
         '"mean": `fi_pingpong` gives only means, so it is compared with ours. The best peer is the '
-        "one that gives the worst ratio. The C++ and verbs rows have rounds of their own. A "
-        "reading is repeated if the time for a cache line to cross is unusual before or after it; "
-        f"{placement.displaced} of {placement.readings} had to be kept all the same."
+        "one that gives the worst ratio. The C++ and verbs rows have rounds of their own. The "
+        "others' readings wait for the CPUs' usual placement, and are repeated if it has changed "
+        f"afterwards; {placement.displaced} of {placement.readings} had to be kept without it."
     )
     print(markdown(lines, preface, contest.failures))
     return 1 if contest.failures else 0
@@ -117,7 +117,7 @@ def main() -> int:
         return 0
     try:
         return run(options)
-    except BenchError as error:
+    except (BenchError, ProbeError) as error:
         say(str(error))
         return 1
     except KeyboardInterrupt:

@@ -9,13 +9,17 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from .model import Reading
+from .model import BenchError, Reading
 
 PROBES_REMEMBERED = 41
 TOLERANCE = 1.35
 NAP = 0.01  # lets the CPUs idle, and so move
 MOST_NAPS = 20
 MOST_ATTEMPTS = 4
+
+
+class ProbeError(Exception):
+    """No contestant is to blame, and no reading can be trusted."""
 
 
 class Placement:
@@ -30,13 +34,19 @@ class Placement:
     def choose(self) -> None:
         """Settles on the commonest placement of late, for readings that will be compared."""
         while len(self.recent) < PROBES_REMEMBERED:
-            self.recent.append(self.probe())
+            self.look()
             time.sleep(NAP)
         self.usual = statistics.median_low(self.recent)
 
+    def look(self) -> float:
+        try:
+            self.recent.append(self.probe())
+        except BenchError as error:
+            raise ProbeError(f"cannot time a cache line: {error}") from None
+        return self.recent[-1]
+
     def is_usual(self) -> bool:
-        self.recent.append(self.probe())
-        return self.usual / TOLERANCE <= self.recent[-1] <= self.usual * TOLERANCE
+        return self.usual / TOLERANCE <= self.look() <= self.usual * TOLERANCE
 
     def await_usual(self) -> bool:
         for _ in range(MOST_NAPS):

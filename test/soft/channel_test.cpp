@@ -119,6 +119,15 @@ BOOST_AUTO_TEST_CASE(large_transfers_move_to_the_ring_when_attach_is_forbidden_l
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(a_short_burst_arrives_with_no_more_help_from_its_sender, Neighbours) {
+  constexpr std::uint32_t kSize = 100'000;
+  for (int i = 0; i < 8; ++i) {
+    near.receive(0, kSize);
+    far.post(Opcode::send, far_host.segment(0, kSize));
+  }
+  BOOST_TEST(poll_until({&near_host}, [this] { return near_host.completions.all.size() == 8; }));
+}
+
 BOOST_FIXTURE_TEST_CASE(a_sleeper_is_woken_by_a_message_and_only_then, Neighbours) {
   near.receive(0, 8);
   BOOST_REQUIRE(near_host.device->arm());

@@ -110,6 +110,26 @@ BOOST_AUTO_TEST_CASE(the_largest_record_always_fits_an_empty_ring) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(what_a_ring_would_take_it_does_take) {
+  std::mt19937 random(2);
+  int taken = 0;
+  for (int round = 0; round < 400; ++round) {
+    auto left = static_cast<std::uint32_t>(1 + random() % (round % 2 == 0 ? 190'000 : 9'000));
+    const bool promised = writer.would_take(left);
+    taken += promised ? 1 : 0;
+    while (promised && left != 0) {
+      const std::vector<std::byte> record(std::min(left, writer.largest_record()));
+      BOOST_REQUIRE(write(record));
+      left -= static_cast<std::uint32_t>(record.size());
+    }
+    if (!promised) BOOST_REQUIRE(write({std::byte{1}}) || !sent.empty() || read_matches());
+    if (random() % 2 == 0) continue;
+    while (!sent.empty()) BOOST_REQUIRE(read_matches());
+    if (random() % 3 == 0) writer.trim();
+  }
+  BOOST_TEST(taken > 200);
+}
+
 BOOST_AUTO_TEST_CASE(a_trimmed_ring_keeps_at_most_two_pages) {
   for (int i = 0; i < 200; ++i) BOOST_REQUIRE(write(std::vector<std::byte>(1000)));
   while (!sent.empty()) BOOST_REQUIRE(read_matches());

@@ -24,6 +24,14 @@ bool RingWriter::make_room(std::uint32_t span) noexcept {
   return position_ + span + kCacheLine <= end_;
 }
 
+bool RingWriter::would_take(std::uint32_t size) const noexcept {
+  // A trim can leave us beyond the end of the lap.
+  const std::uint64_t start = offset() < lap_size_ ? position_ : Ring::next_lap(position_);
+  // The records' words and padding, and what a skip may waste.
+  const std::uint32_t overhead = size / 32 + Ring::kMaxRecord;
+  return start + size + overhead <= consumed_.load(std::memory_order_relaxed) + Ring::kCapacity;
+}
+
 void RingWriter::skip() noexcept {
   store_word(Ring::kSkip);
   stale_end_ = stale_end_ > offset() ? stale_end_ : payload_end_;

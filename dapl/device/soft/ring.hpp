@@ -23,7 +23,7 @@ struct Ring {
   // The line after a record must exist too, for the next word.
   static constexpr std::uint32_t kMaxQuietRecord = kQuietSize - kCacheLine - kWordSize;
   // Processors copy pieces this large about twice as quickly as single pages.
-  static constexpr std::uint32_t kMaxRecord = 16 * 1024 + kCacheLine - kWordSize;
+  static constexpr std::uint32_t kMaxRecord = 4 * kQuietSize + kCacheLine - kWordSize;
   static constexpr std::uint32_t kSkip = 0xffff'ffff;
   // Numbers are odd, so that fresh memory never holds one.
   static constexpr std::uint32_t kFirstNumber = 1;
@@ -54,6 +54,8 @@ class RingWriter {
   [[nodiscard]] std::uint32_t largest_record() const noexcept {
     return lap_size_ > 2 * Ring::kMaxRecord ? Ring::kMaxRecord : Ring::kMaxQuietRecord;
   }
+  // Whether this many bytes, in as many records as they need, would fit without the reader's help.
+  [[nodiscard]] bool would_take(std::uint32_t size) const noexcept;
   // The two halves of reserve(), for when the room is already known.
   [[nodiscard]] bool has_room(std::uint32_t size) const noexcept {
     return position_ + Ring::span_of(size) + kCacheLine <= end_;

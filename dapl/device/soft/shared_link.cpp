@@ -7,9 +7,12 @@
 namespace dapple::device::soft {
 namespace {
 
-// Up to here two copies through the ring, one on each core, beat one by the kernel, which must pin
-// every page. A larger message would not fit, and would need its sender to go on polling.
-constexpr std::uint32_t kMinPull = Ring::kCapacity / 4 * 3;
+// Two copies through the ring, one on each core, beat one by the kernel, which must pin every page.
+// But what does not fit in the ring needs its sender to go on polling, and a pull does not.
+constexpr std::uint32_t kMinPull = 24 * 1024;
+constexpr std::uint32_t kAlwaysPulled = Ring::kCapacity / 4 * 3;
+// With more requests than this outstanding, the sender is streaming, and will poll.
+constexpr std::uint32_t kShortBurst = 8;
 // Beyond this, the prefetches take longer than they save.
 constexpr std::uint32_t kMaxPrefetched = 3 * 1024;
 // Bounds the time that one direct access holds the adapter's lock.
@@ -128,7 +131,10 @@ Link::Route SharedLink::route(const Work& work) noexcept {
       theirs_.can_pull.load(std::memory_order_relaxed) == 0) {
     return Route::stream;
   }
-  return Route::pull;
+  if (work.ticket.length >= kAlwaysPulled) return Route::pull;
+  if (writer_.would_take(work.ticket.length)) return Route::stream;
+  collect_acks();
+  return requester_.outstanding() <= kShortBurst ? Route::pull : Route::stream;
 }
 
 Link::Route SharedLink::access_directly(const Work& work) noexcept {
