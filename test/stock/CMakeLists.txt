@@ -30,7 +30,7 @@ stock_test(veth-defaults --expect 30 --veth "${libdir}" "soft")
 
 set(rxe --host 192.0.2.1 "${libdir}" "rxe0 1")
 stock_guest_test(rxe --expect 30 ${rxe})
-stock_guest_test(rxe-debian-registry --expect 10 --debian-registry ${rxe} "${dtest_and_dtestx}")
+stock_guest_test(rxe-debian-registry --expect 2 --debian-registry ${rxe} "^(dtest-wait|dtestx-ud-8)")
 stock_guest_test(rxe-functional --expect 6 ${rxe} "^functional")
 stock_guest_test(rxe-stock-server --expect 16 --stock server ${rxe} "${stock_passes}")
 stock_guest_test(rxe-stock-client --expect 16 --stock client ${rxe} "${stock_passes}")

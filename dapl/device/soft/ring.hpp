@@ -23,7 +23,8 @@ struct Ring {
   // The line after a record must exist too, for the next word.
   static constexpr std::uint32_t kMaxQuietRecord = kQuietSize - kCacheLine - kWordSize;
   // Processors copy pieces this large about twice as quickly as single pages.
-  static constexpr std::uint32_t kMaxRecord = 4 * kQuietSize + kCacheLine - kWordSize;
+  static constexpr std::uint32_t kMaxRecord =
+      4 * kQuietSize + std::uint32_t{kCacheLine} - kWordSize;
   static constexpr std::uint32_t kSkip = 0xffff'ffff;
   // Numbers are odd, so that fresh memory never holds one.
   static constexpr std::uint32_t kFirstNumber = 1;
