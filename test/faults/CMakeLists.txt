@@ -7,7 +7,10 @@ set(program "$<TARGET_FILE:faults_test>")
 dapple_adapter_test(NAME faults.shm ADAPTER ${shm} TIMEOUT 600 LABELS sanitize
   COMMAND ${program} --run_test=!networks)
 dapple_adapter_test(NAME faults.shm-seccomp ADAPTER ${shm} TIMEOUT 600
-  ENVIRONMENT DAPPLE_TEST_NO_CROSS_MEMORY=1 COMMAND ${program} --run_test=deaths)
+  ENVIRONMENT DAPPLE_TEST_NO_CROSS_MEMORY=1 COMMAND ${program} --run_test=!networks)
+dapple_adapter_test(NAME faults.shm-unprivileged ADAPTER ${shm} TIMEOUT 600
+  COMMAND "${PROJECT_SOURCE_DIR}/test/support/unprivileged" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}"
+          ${program} --run_test=!networks)
 dapple_adapter_test(NAME faults.tcp ADAPTER ${tcp} TIMEOUT 600 LABELS sanitize
   COMMAND ${program} --run_test=!networks)
 dapple_adapter_test(NAME faults.networks ADAPTER ${tcp} TIMEOUT 600
