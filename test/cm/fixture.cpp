@@ -88,6 +88,8 @@ Node::Node(const Limits& limits, const Options& options) {
 }
 
 Node::~Node() {
+  // A policy may still be running, and using the manager.
+  admit_with(nullptr);
   manager.reset();
   BOOST_TEST(calls_inside_methods_ == 0);
 }

@@ -246,7 +246,8 @@ void play_parent(const Channel& test) {
   ok(endpoint.connect(test.hear<Contact>()));
   endpoint.expect_established();
   const pid_t brief = fork();
-  if (brief == 0) std::exit(0);  // with the exit handlers that a real child runs
+  // With the exit handlers that a real child runs, unless a sanitizer's locks could hold them up.
+  if (brief == 0) (kSanitized ? _exit : std::exit)(0);
   equal(reap(brief), 0);
   if (fork() == 0) {
     eventually([&] { return test.has_news(); });

@@ -34,7 +34,7 @@ const char* obstacle_to(Need need) {
     case Need::plain_build:
       return unless(!kSanitized, "the sanitizer has its own allocator and mappings");
     case Need::threads_after_fork:
-      return unless(!kThreadSanitizer, "ThreadSanitizer allows no new thread in a forked child");
+      return unless(!kSanitized, "a forked child can inherit the sanitizer's locks, held");
   }
   return nullptr;
 }
