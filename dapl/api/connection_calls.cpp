@@ -120,12 +120,9 @@ DAT_RETURN rsp_create(DAT_IA_HANDLE ia, DAT_CONN_QUAL qualifier, DAT_EP_HANDLE e
 }
 
 bool is_own_or_wildcard(const cm::Address& address, const cm::Address& own) {
-  if (address.family() != own.family()) return false;
-  if (address.family() == AF_INET) {
-    return address.v4.sin_addr.s_addr == own.v4.sin_addr.s_addr || address.v4.sin_addr.s_addr == 0;
-  }
-  return IN6_ARE_ADDR_EQUAL(&address.v6.sin6_addr, &own.v6.sin6_addr) ||
-         IN6_IS_ADDR_UNSPECIFIED(&address.v6.sin6_addr);
+  cm::Address wildcard;
+  wildcard.v6.sin6_family = own.any.sa_family;
+  return cm::same_host(address, own) || cm::same_host(address, wildcard);
 }
 
 DAT_RETURN csp_create(DAT_IA_HANDLE ia, DAT_COMM* comm, DAT_IA_ADDRESS_PTR address,

@@ -42,10 +42,9 @@ bool is_loopback_network(const cm::Address& address) {
 }
 
 bool answers_to(const cm::Address& held, const cm::Address& wanted) {
-  if (held.family() != wanted.family()) return false;
-  if (held.family() == AF_INET) return held.v4.sin_addr.s_addr == wanted.v4.sin_addr.s_addr;
-  return IN6_ARE_ADDR_EQUAL(&held.v6.sin6_addr, &wanted.v6.sin6_addr) &&
-         (wanted.v6.sin6_scope_id == 0 || wanted.v6.sin6_scope_id == held.v6.sin6_scope_id);
+  const bool scoped = wanted.family() == AF_INET6 && wanted.v6.sin6_scope_id != 0;
+  return cm::same_host(held, wanted) &&
+         (!scoped || wanted.v6.sin6_scope_id == held.v6.sin6_scope_id);
 }
 
 // Lower is better.

@@ -117,24 +117,27 @@ BOOST_AUTO_TEST_CASE(a_cno_reports_again_a_dispatcher_that_was_passed_over) {
   equal(reported, passed_over);
 }
 
+// An endpoint of `owner` whose connection EVD belongs to `other`.
+Endpoint endpoint_reporting_to(const Node& other, const Node& owner) {
+  Endpoint borrowed = owner.dispatchers();
+  borrowed.connection = other.evd(DAT_EVD_CONNECTION_FLAG);
+  return owner.sibling(borrowed);
+}
+
 BOOST_AUTO_TEST_CASE(connection_events_reach_a_dispatcher_of_another_adapter) {
   Node left;
   Node right;
-  Endpoint borrowed = right.dispatchers();
-  borrowed.connection = left.evd(DAT_EVD_CONNECTION_FLAG);
-  const Endpoint passive = right.sibling(borrowed);
+  const Endpoint passive = endpoint_reporting_to(left, right);
   const Endpoint active = left.endpoint();
   join(active, passive, right.listen());
   ok(active.disconnect());
-  equal(expect_ending(borrowed.connection).connection().ep_handle, passive.handle);
+  equal(expect_ending(passive.connection).connection().ep_handle, passive.handle);
 }
 
 BOOST_AUTO_TEST_CASE(an_event_for_another_adapter_outlives_the_close_of_its_own) {
   Node left;
   Node right;
-  Endpoint borrowed = right.dispatchers();
-  borrowed.connection = left.evd(DAT_EVD_CONNECTION_FLAG);
-  const Endpoint passive = right.sibling(borrowed);
+  const Endpoint passive = endpoint_reporting_to(left, right);
   join(left.endpoint(), passive, right.listen());
 
   // An agent keeps the thread that forwards events busy until the close has begun.
@@ -151,7 +154,7 @@ BOOST_AUTO_TEST_CASE(an_event_for_another_adapter_outlives_the_close_of_its_own)
   eventually([&] { return busy.load(); });
   ok(passive.disconnect(DAT_CLOSE_ABRUPT_FLAG));
   ok(right.close());
-  equal(expect_ending(borrowed.connection).connection().ep_handle, passive.handle);
+  equal(expect_ending(passive.connection).connection().ep_handle, passive.handle);
 }
 
 BOOST_AUTO_TEST_CASE(a_cno_waiter_hears_of_a_dispatcher_attached_while_another_is_polled) {

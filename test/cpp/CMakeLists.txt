@@ -1,9 +1,9 @@
 dapple_test_program(cpp_tests checksum.cpp connection_test.cpp datagram_test.cpp stream_test.cpp)
 target_link_libraries(cpp_tests PRIVATE dat2)
+add_dependencies(cpp_tests dapple_provider)
 # A gibibyte goes through it twice.
 set_source_files_properties(checksum.cpp PROPERTIES COMPILE_OPTIONS -O2)
 # The examples use only part of the headers, so the rest is checked for warnings here.
-add_dependencies(cpp_tests dapple_provider)
 dapple_strict(cpp_tests)
 
 add_executable(cpp_bench bench.cpp bench_raw.cpp)

@@ -290,7 +290,7 @@ GUARDS = (
           Test("cpp_tests", "datagram/one_socket_serves_ten*", SHM, ("DAPL_DEVICE=" + SHM,))),
 
     # No wake-up or event is lost.
-    Guard("wake.drain", SOFT + "shared_link.cpp", "if (draining()) context_.poller.rouse(*this);",
+    Guard("wake.drain", SOFT + "link.cpp", "if (draining_) context_.poller.rouse(*this);",
           "", soft("channel/a_drain_that_begins*")),
     Guard("wake.signalled-send", SOFT + "shared_link.cpp",
           "ack_wanted_ |= header.has(Header::kWantsAck);", "",

@@ -44,6 +44,8 @@ void Link::on_queued() noexcept {
 void Link::drain() noexcept {
   draining_ = true;
   refresh();
+  // A link that is resting may not have asked to hear of acknowledgements.
+  if (draining_) context_.poller.rouse(*this);
 }
 
 bool Link::receive(unsigned frames) noexcept {

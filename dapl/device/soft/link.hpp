@@ -56,7 +56,7 @@ class Link : public Task, KeyUser, ReceiveWaiter {
 
   // Completes the requests whose acknowledgements have arrived.
   void refresh() noexcept;
-  virtual void drain() noexcept;
+  void drain() noexcept;
   // Closes and flushes, without telling the owner.
   void shut_down() noexcept;
 

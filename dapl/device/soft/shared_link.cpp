@@ -274,11 +274,6 @@ void SharedLink::trim() noexcept {
   writer_.trim();
 }
 
-void SharedLink::drain() noexcept {
-  Link::drain();
-  if (draining()) context_.poller.rouse(*this);
-}
-
 Bytes SharedLink::peek(std::size_t size) noexcept {
   const Bytes record = reader_.peek();
   if (record.size() >= size) return record;

@@ -36,7 +36,6 @@ class SharedLink final : public Link, Watcher, Mourner {
   bool progress() noexcept override;
   void rest() noexcept override;
   void trim() noexcept override;
-  void drain() noexcept override;
 
  private:
   Bytes peek(std::size_t size) noexcept override;
