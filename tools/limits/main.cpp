@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include <atomic>
+#include <boost/align/aligned_allocator.hpp>
 #include <cstring>
 #include <functional>
 #include <iostream>
@@ -27,6 +28,9 @@ struct Setup {
   Seconds time;
   unsigned peer_cpu;
 };
+
+// Whole pages, as in dapple perf: some processors copy slowly between buffers that are askew.
+using Buffer = std::vector<char, boost::alignment::aligned_allocator<char, 4096>>;
 
 // Repeats a step for the time given, and prints the median and mean of its `legs` equal parts.
 template <typename Step>
@@ -86,15 +90,15 @@ void cache_line(const Setup& setup) {
 }
 
 void copy_memory(const Setup& setup) {
-  const std::vector<char> source(setup.size, 1);
-  std::vector<char> target(setup.size, 2);
+  const Buffer source(setup.size, 1);
+  Buffer target(setup.size, 2);
   // Through a volatile pointer, so that the compiler cannot drop the copies.
   void* (*volatile copy)(void*, const void*, std::size_t) = std::memcpy;
   time_steps(setup, 1, [&] { copy(target.data(), source.data(), setup.size); });
 }
 
 void write_across(const Setup& setup) {
-  std::vector<char> buffer(setup.size, 1);
+  Buffer buffer(setup.size, 1);
   const Child peer = repeating_peer(setup, [] { pause(); });
   const iovec range{buffer.data(), buffer.size()};
   time_steps(setup, 1, [&] {
@@ -106,7 +110,7 @@ void write_across(const Setup& setup) {
 
 // Moves a whole buffer through a socket, spinning rather than sleeping.
 template <typename Call>
-void spin_through(const File& socket, std::vector<char>& buffer, Call call) {
+void spin_through(const File& socket, Buffer& buffer, Call call) {
   for (std::size_t done = 0; done < buffer.size();) {
     const ssize_t size =
         call(socket.get(), &buffer[done], buffer.size() - done, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -124,7 +128,7 @@ void use_socket(const Setup& setup, bool echo) {
   const File near = connect_socket(address, ntohs(bound.sin_port), Seconds(5), Seconds(0));
   const File far = accept_socket(listener);
 
-  std::vector<char> buffer(setup.size, 1);
+  Buffer buffer(setup.size, 1);
   const Child peer = repeating_peer(setup, [&] {
     spin_through(far, buffer, recv);
     if (echo) spin_through(far, buffer, send);

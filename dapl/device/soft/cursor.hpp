@@ -51,12 +51,28 @@ template <std::uint32_t kWidth>
   std::memcpy(to + size - kWidth, from + size - kWidth, kWidth);
 }
 
+// memcpy, but for a trap: on AMD's Zen 3, the string instruction that it uses for long copies is
+// twenty times slower when the target lies 1 to 31 bytes further into its page than the source.
+[[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from, std::size_t size) {
+  constexpr std::uint64_t kPage = 4096;
+  constexpr std::uint64_t kTrapWidth = 31;
+  // Below the size at which the C library turns to that instruction.
+  constexpr std::size_t kPiece = 2048;
+  const bool trapped = (address_of(to) - address_of(from) - 1) % kPage < kTrapWidth;
+  // Unknown to the compiler, which would otherwise choose the same instruction itself.
+  static const volatile std::size_t piece = kPiece;
+  for (; trapped && size > kPiece; to += kPiece, from += kPiece, size -= kPiece) {
+    std::memcpy(to, from, piece);
+  }
+  std::memcpy(to, from, size);
+}
+
 // memcpy, without the call for a cache line or less.
 [[gnu::always_inline]] inline void copy_small(std::byte* to, const std::byte* from,
                                               std::uint32_t size) {
   if (size > 16) {
     if (size > 64) {
-      std::memcpy(to, from, size);
+      copy_long(to, from, size);
     } else if (size > 32) {
       copy_ends<32>(to, from, size);
     } else {
