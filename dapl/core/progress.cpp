@@ -87,13 +87,17 @@ void Progress::ensure_served() noexcept {
 
 void Progress::run() noexcept {
   ::pthread_setname_np(::pthread_self(), "dapple-progress");
+  device_.on_thread_started();
   const std::lock_guard guard(lock_);
   while (!stopping_) {
     take_turn(Clock::time_point::max());
+    in_agent_ = true;
     run_calls(agents_);
+    in_agent_ = false;
   }
   // Some are events for other adapters, which outlive this one.
   run_calls(deferred_);
+  device_.on_thread_ending();
 }
 
 void Progress::take_turn(Clock::time_point deadline) noexcept {

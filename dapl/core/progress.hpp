@@ -49,7 +49,12 @@ class Progress {
 
   void note_work() noexcept { idle_polls_ = 0; }
   // True now and then during a long run of empty polls, when the caller should yield its core.
-  [[nodiscard]] bool note_idle() noexcept { return ++idle_polls_ % kPollsPerYield == 0; }
+  [[nodiscard]] bool note_idle() noexcept {
+    if (++idle_polls_ % kPollsPerYield != 0) return false;
+    // An agent, which may be the caller, is keeping the thread from noticing a peer's end.
+    if (in_agent_) device_.service_control();
+    return true;
+  }
 
   // While anybody is prompt, the device stays armed however much the consumer polls.
   void set_prompt(bool& is_prompt, bool wanted) noexcept;
@@ -132,6 +137,7 @@ class Progress {
   Plan plan_ = Plan::again;
   bool kicked_ = false;
   bool thread_armed_ = false;
+  bool in_agent_ = false;
   bool stopping_ = false;
   Clock::time_point eager_until_;
   Calls deferred_;

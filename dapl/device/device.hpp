@@ -297,6 +297,10 @@ class Device {
   virtual std::unique_ptr<CompletionQueue> create_completion_queue(CompletionSink& sink) = 0;
   virtual std::unique_ptr<Allocation> allocate(std::size_t size) = 0;
 
+  // The adapter's thread calls these first and last.
+  virtual void on_thread_started() noexcept {}
+  virtual void on_thread_ending() noexcept {}
+
   // Rare events and timers. Whenever this is readable, somebody must call service_control soon.
   [[nodiscard]] virtual int control_descriptor() const = 0;
   virtual void service_control() noexcept = 0;

@@ -311,6 +311,31 @@ BOOST_AUTO_TEST_CASE(an_agent_may_wait_for_completions_and_connection_events) {
   eventually([&] { return script.step == 3; });
 }
 
+BOOST_AUTO_TEST_CASE(an_agent_that_polls_hears_of_its_peers_end) {
+  struct Script {
+    Endpoint endpoint;
+    std::atomic<int> step = 0;
+  } script;
+  Pair pair;
+  script.endpoint = pair.b;
+  const auto agent = [](DAT_PVOID data, DAT_EVD_HANDLE /*evd*/) {
+    Script& own = *static_cast<Script*>(data);
+    for (const auto deadline = Clock::now() + 2 * kPatience;
+         own.step < 2 && Clock::now() < deadline;) {
+      DAT_EVENT event;
+      if (dat_evd_dequeue(own.endpoint.receives, &event) == DAT_SUCCESS) ++own.step;
+    }
+  };
+  DAT_CNO_HANDLE cno = nullptr;
+  ok(dat_cno_create(pair.right.ia, {&script, agent}, &cno));
+  ok(dat_evd_modify_cno(pair.b.receives, cno));
+  for (unsigned i = 0; i < 2; ++i) ok(pair.b.receive({}, i));
+  ok(pair.a.send({}, 1));
+  eventually([&] { return script.step == 1; });
+  ok(pair.a.disconnect());
+  eventually([&] { return script.step == 2; });
+}
+
 BOOST_AUTO_TEST_CASE(a_cno_descriptor_works_with_epoll) {
   Pair pair;
   DAT_FD descriptor = -1;

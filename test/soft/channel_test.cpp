@@ -213,6 +213,31 @@ BOOST_FIXTURE_TEST_CASE(a_visit_by_a_thread_that_is_gone_is_cancelled_not_awaite
   visit.state = 0;
 }
 
+// A thread that ends unannounced is what the kernel sees of an exec, and the socket stays silent.
+BOOST_FIXTURE_TEST_CASE(nothing_is_written_to_a_process_id_that_has_changed_hands, Neighbours) {
+  std::thread([this] { near_host.device->on_thread_started(); }).join();
+  far_host.data()[0] = std::byte{1};
+  far.post(Opcode::write, far_host.segment(0, 8), near_host.segment(0, 8));
+  BOOST_TEST(near_host.untouched());
+  BOOST_REQUIRE(poll_until({&far_host}, [this] { return far.down_orderly.has_value(); }));
+  BOOST_TEST(far_host.completions.all.at(0).status == DAT_DTO_ERR_FLUSHED);
+}
+
+BOOST_AUTO_TEST_CASE(long_copies_are_exact_at_every_distance_within_a_page) {
+  constexpr std::uint32_t kPage = 4096;
+  std::vector<std::byte> memory(std::size_t{8} * kPage);
+  std::byte* source = memory.data();
+  std::generate_n(source, 3 * kPage, [next = 0]() mutable { return std::byte(++next % 251 + 1); });
+  for (const std::uint32_t distance : {0U, 1U, 16U, 31U, 32U}) {
+    for (const std::uint32_t size : {2048U, 2049U, 4096U, 10'000U}) {
+      std::byte* target = source + std::size_t{4} * kPage + distance;
+      std::fill(target, memory.data() + memory.size(), std::byte{});
+      soft::copy_long(target, source, size);
+      BOOST_TEST((std::memcmp(target, source, size) == 0 && target[size] == std::byte{}));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_neighbour_that_closes_in_mid_frame_has_disconnected) {
   constexpr std::uint32_t kSize = 4 * soft::Ring::kCapacity;
   Neighbours n(kSize);

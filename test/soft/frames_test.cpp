@@ -120,6 +120,14 @@ BOOST_AUTO_TEST_CASE(a_stall_found_by_a_poll_under_a_sleeper_is_looked_at_again)
   BOOST_TEST(readable_within(host.device->control_descriptor(), 20'000));
 }
 
+BOOST_AUTO_TEST_CASE(nobody_sleeps_on_a_response_that_lies_behind_a_new_stall) {
+  pair.post(Opcode::read, host.segment(0, 2), host.segment(0, 2));
+  const std::string frames = head(FrameType::send) + head(FrameType::response, 2) + "hi";
+  BOOST_REQUIRE(::send(socket.get(), frames.data(), frames.size(), MSG_NOSIGNAL) > 0);
+  for (int tries = 0; tries < 10 && !host.device->arm(); ++tries) host.device->service();
+  BOOST_TEST(text(0, 2) == "hi");
+}
+
 BOOST_AUTO_TEST_CASE(room_that_is_no_longer_needed_wakes_no_sleeper) {
   constexpr std::uint32_t kSize = 4 * 1024 * 1024;
   Host sender(true, kSize);
@@ -257,6 +265,18 @@ BOOST_AUTO_TEST_CASE(invalidating_a_window_that_is_being_read_flushes_the_receiv
   BOOST_TEST(breaks());
   BOOST_REQUIRE(host.completions.all.size() == 1U);
   BOOST_TEST(host.completions.all[0].status == DAT_DTO_ERR_FLUSHED);
+}
+
+BOOST_AUTO_TEST_CASE(a_rebind_that_ends_its_own_connection_gives_no_key) {
+  const std::unique_ptr<Window> window = host.zone->create_window(WindowScope::zone, &pair);
+  Segment bound = host.segment(0, 64);
+  const Bind bind{window.get(), host.region.get(), bound.virtual_address, 64, {false, false, true}};
+  BOOST_REQUIRE(pair->post_bind(bind, bound.lmr_context) == DAT_SUCCESS);
+  say(head(FrameType::write, 64) + target(bound) + std::string(32, 'x'));
+  BOOST_REQUIRE(text(31, 1) == "x");
+  BOOST_REQUIRE(pair->post_bind(bind, bound.lmr_context) == DAT_SUCCESS);
+  BOOST_TEST(host.completions.all.back().status == DAT_DTO_ERR_FLUSHED);
+  BOOST_TEST(bound.lmr_context == 0U);
 }
 
 BOOST_AUTO_TEST_CASE(a_region_freed_under_a_write_takes_no_more_of_it) {

@@ -1,11 +1,14 @@
-// The progress thread, with a tick that never ends, so that whatever relies on one shows.
+// The progress thread. Its tick can be made endless, so that whatever relies on one shows.
 #include "core/progress.hpp"
 
 #include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 
 #include <boost/test/unit_test.hpp>
 
 #include "core/switchboard.hpp"
+#include "device/soft/home.hpp"
 #include "soft/rig.hpp"
 
 namespace {
@@ -59,6 +62,45 @@ BOOST_AUTO_TEST_CASE(a_wait_for_a_connection_event_hands_the_device_to_the_threa
   progress.stop();
   switchboard.stop();
   ticks_never_end = false;
+}
+
+BOOST_AUTO_TEST_CASE(neighbours_can_tell_that_the_process_has_run_another_program) {
+  namespace core = dapple::core;
+  namespace soft = rig::soft;
+  std::array<int, 2> ends{};
+  BOOST_REQUIRE(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+  dapple::cm::QpInfo info;
+  const pid_t child = ::fork();
+  rig::Descriptor socket(ends[child == 0 ? 0 : 1]);
+  ::close(ends[child == 0 ? 1 : 0]);
+  if (child == 0) {
+    rig::Host host;
+    info = rig::Pair(host)->info();
+    core::Lock lock;
+    lock.lock();
+    core::Switchboard switchboard(lock);
+    switchboard.start(host.device->create_connection_manager(switchboard));
+    core::Progress progress(lock, *host.device, switchboard.manager());
+    progress.defer_agent([&] { ::send(socket.get(), &info, sizeof info, 0); });
+    lock.unlock();
+    char go = 0;
+    ::recv(socket.get(), &go, 1, 0);
+    ::dup2(socket.get(), STDIN_FILENO);
+    ::execlp("cat", "cat", nullptr);
+    ::_exit(1);
+  }
+  BOOST_REQUIRE(::recv(socket.get(), &info, sizeof info, MSG_WAITALL) == sizeof info);
+  const int number = static_cast<int>(soft::Contact::of(info).home_number);
+  const soft::Mapping home(soft::open_shared_file(child, number, soft::home_name(info.gid), 0), 0,
+                           soft::kKeysOffset);
+  const soft::Presence& presence = home.as<soft::HomeLayout>().presence;
+  BOOST_TEST(!presence.lost());
+  ::send(socket.get(), "", 1, MSG_NOSIGNAL);
+  BOOST_TEST(rig::poll_until({}, [&] { return presence.lost(); }));
+  socket = {};
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  BOOST_TEST(status == 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -134,6 +134,9 @@ DAT_RETURN Connection::post_bind(const Bind& bind, std::uint32_t& key) noexcept 
   key = 0;
   try {
     if (!down_) key = window.bind(bind, number_.value());
+    // Taking the old key from under our peer ends the connection, and a flushed bind grants
+    // nothing.
+    if (down_ && key != 0) key = window.bind({}, number_.value());
   } catch (const std::exception& error) {
     log(Topic::error, "binding an RMR: ", error.what());
     return failure(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY_REGION);

@@ -9,11 +9,12 @@
 #include "cm/queue_pair.hpp"
 #include "device/soft/datagram_format.hpp"
 #include "device/soft/limits.hpp"
+#include "device/soft/presence.hpp"
 
 namespace dapple::device::soft {
 
 // Peers whose shared layouts differ meet over TCP instead.
-inline constexpr std::uint8_t kLayoutVersion = 2;
+inline constexpr std::uint8_t kLayoutVersion = 3;
 // Offsets that are mapped separately are multiples of the largest page size.
 inline constexpr std::uint64_t kMappingUnit = std::uint64_t{64} * 1024;
 
@@ -75,6 +76,7 @@ struct HomeLayout {
   std::int32_t pipe_number;
   KeyCipher cipher;
   std::atomic<std::uint32_t> key_count;  // slots that have memory behind them
+  Presence presence;
   Bell bell;
   Inbox inbox;
 };

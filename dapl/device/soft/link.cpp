@@ -49,6 +49,7 @@ void Link::drain() noexcept {
 }
 
 bool Link::receive(unsigned frames) noexcept {
+  const bool was_stalled = stalled();
   bool worked = false;
   for (; frames != 0 && !fault_; --frames) {
     const bool first = between_frames();
@@ -65,7 +66,8 @@ bool Link::receive(unsigned frames) noexcept {
     if (!landing_.done() || fault_) break;
     end_frame();
   }
-  return worked;
+  // A link that has just stalled needs another rest(), in case what it waits for lies behind.
+  return worked || stalled() != was_stalled;
 }
 
 bool Link::read_head() noexcept {
@@ -83,7 +85,7 @@ bool Link::read_head() noexcept {
   acknowledge(header.ack);
   if (fault_) return false;
 
-  const bool discarding = intake_ == Intake::refusing || intake_ == Intake::awaiting_rewind;
+  const bool discarding = intake_ != Intake::open && !stalled();
   if (!discarding && responder_.lacks_receive(header)) {
     stall();
     return false;
@@ -94,8 +96,7 @@ bool Link::read_head() noexcept {
   } else if (!is_request(header.type)) {
     obey_control();
   } else if (discarding) {
-    landing_.start_discarding(frame_.payload_size());
-    inbound_ = Inbound::discard;
+    discard_request();
   } else {
     begin_request();
   }
@@ -105,13 +106,27 @@ bool Link::read_head() noexcept {
 void Link::begin_request() noexcept {
   intake_ = Intake::open;
   const Header& header = frame_.header;
-  if (const std::optional<Fault> fault = responder_.begin(frame_)) return fail(*fault);
+  if (const std::optional<Fault> fault = responder_.begin(frame_)) return reject(*fault);
   // Taking away a window can bring this very link down.
   if (closed_) return responder_.flush();
   const bool pull = header.has(Header::kPull);
   landing_.start(responder_.destination().data(),
                  pull ? header.length.value() : frame_.payload_size());
   inbound_ = pull ? Inbound::pull : Inbound::request;
+}
+
+void Link::reject(const Fault& fault) noexcept {
+  const bool must_queue = reports_in_stream() || responder_.has_response();
+  if (fault_ || fault.for_peer == DAT_DTO_ERR_FLUSHED || !must_queue) return fail(fault);
+  rejection_ = fault;
+  intake_ = Intake::rejecting;
+  error_due_ = reports_in_stream();
+  discard_request();
+}
+
+void Link::discard_request() noexcept {
+  landing_.start_discarding(frame_.payload_size());
+  inbound_ = Inbound::discard;
 }
 
 void Link::begin_response() noexcept {
@@ -228,7 +243,11 @@ bool Link::start_frame(bool& worked) noexcept {
     send_control(FrameType::rewind);
     return true;
   }
-  if (!responder_.has_response()) return start_request(worked);
+  if (!responder_.has_response()) {
+    if (!std::exchange(error_due_, false)) return start_request(worked);
+    send_control(FrameType::error, rejection_->for_peer);
+    return true;
+  }
   // Requests and responses take turns, so that neither starves the other.
   response_turn_ = !response_turn_;
   if (!response_turn_ && start_request(worked)) return true;
@@ -239,7 +258,7 @@ bool Link::start_frame(bool& worked) noexcept {
 
 bool Link::start_request(bool& worked) noexcept {
   const Work* work = requester_.ready();
-  if (work == nullptr) return false;
+  if (work == nullptr || rejection_) return false;
   const bool alone = !requester_.has_unacknowledged();
   if (work->revoked) {
     if (alone) {

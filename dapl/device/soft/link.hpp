@@ -3,6 +3,8 @@
 // A send that finds no receive stalls the stream, which is cheap and usually brief. But replies to
 // our own requests would wait behind it, so a stall that lasts becomes a refusal, as on InfiniBand:
 // we discard requests, and have them sent again once a receive is posted. Nothing is buffered.
+//
+// A request that fails its checks is rejected in its turn: the answers to earlier ones leave first.
 #pragma once
 
 #include <optional>
@@ -80,6 +82,8 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   virtual void on_request_done(const Header& /*header*/) noexcept {}
   // Whether what our own requests wait for may be stuck behind a stalled send.
   [[nodiscard]] virtual bool needs_inbound() const noexcept = 0;
+  // Whether an error must queue behind our other frames to reach the peer.
+  [[nodiscard]] virtual bool reports_in_stream() const noexcept { return false; }
   // Tells the peer, and returns once it can no longer touch the memory of posted work.
   virtual void close(const Fault& fault) noexcept = 0;
   // Returns once the peer can no longer be using the key.
@@ -96,7 +100,13 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   }
   // The first fault stands.
   void fail(const Fault& fault) noexcept {
-    if (!fault_) fault_ = fault;
+    if (!fault_) fault_ = rejection_ ? *rejection_ : fault;
+  }
+  // For when write() holds nothing back. Returns whether a rejection has now run its course.
+  bool conclude_rejection() noexcept {
+    if (!has_sent_rejection()) return false;
+    fail(*rejection_);
+    return true;
   }
   void acknowledge(std::uint32_t count) noexcept {
     if (!requester_.acknowledge(count, leaving_ == Leaving::request)) [[unlikely]] {
@@ -109,6 +119,7 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   void send_control(FrameType type, std::uint32_t value = 0) noexcept;
 
   [[nodiscard]] bool failed() const { return fault_.has_value(); }
+  [[nodiscard]] bool has_sent_rejection() const { return rejection_ && !has_chores(); }
   [[nodiscard]] bool closed() const { return closed_; }
   [[nodiscard]] bool draining() const { return draining_; }
   [[nodiscard]] bool between_frames() const { return inbound_ == Inbound::head; }
@@ -117,7 +128,7 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   [[nodiscard]] bool mid_frame() const { return leaving_ != Leaving::nothing; }
   // Whether transmit() has anything but requests to send.
   [[nodiscard]] bool has_chores() const {
-    return mid_frame() || signal_due_ || rewind_due_ || responder_.has_response();
+    return mid_frame() || signal_due_ || rewind_due_ || error_due_ || responder_.has_response();
   }
   [[nodiscard]] const Frame& frame() const { return frame_; }
 
@@ -128,7 +139,7 @@ class Link : public Task, KeyUser, ReceiveWaiter {
 
  private:
   enum class Inbound : std::uint8_t { head, request, pull, response, discard };
-  enum class Intake : std::uint8_t { open, stalled, refusing, awaiting_rewind };
+  enum class Intake : std::uint8_t { open, stalled, refusing, awaiting_rewind, rejecting };
   enum class Leaving : std::uint8_t { nothing, request, response, control };
 
   void on_revoked(std::uint32_t key) noexcept override;
@@ -136,6 +147,8 @@ class Link : public Task, KeyUser, ReceiveWaiter {
 
   bool read_head() noexcept;
   void begin_request() noexcept;
+  void reject(const Fault& fault) noexcept;
+  void discard_request() noexcept;
   void begin_response() noexcept;
   void obey_control() noexcept;
   void stall() noexcept;
@@ -151,11 +164,13 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   Leaving leaving_ = Leaving::nothing;
   bool signal_due_ = false;  // pause or resume, whichever fits intake_
   bool rewind_due_ = false;
+  bool error_due_ = false;
   bool response_turn_ = false;
   bool draining_ = false;
   bool closed_ = false;
   unsigned stalled_polls_ = 0;
   std::optional<Fault> fault_;
+  std::optional<Fault> rejection_;
   std::optional<Clock::time_point> report_by_;
   Landing landing_;
   Frame frame_;

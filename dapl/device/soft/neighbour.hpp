@@ -30,6 +30,8 @@ class Neighbour final : Watcher {
   [[nodiscard]] Inbox& inbox() const { return home_.as<HomeLayout>().inbox; }
   [[nodiscard]] bool known_dead() const { return dead_; }
   [[nodiscard]] bool check_dead() const noexcept;
+  // Whether its process id has ceased to name its memory. Its threads may not all have ended yet.
+  [[nodiscard]] bool vanished() const { return home_.as<HomeLayout>().presence.lost(); }
   void add_mourner(Mourner& mourner) { mourners_.push_back(mourner); }
 
   // Whether cross-memory attach works from here to there.

@@ -54,6 +54,9 @@ class SoftDevice final : public Device {
     return context_.home.allocate(size);
   }
 
+  void on_thread_started() noexcept override { context_.home.layout().presence.begin(); }
+  void on_thread_ending() noexcept override { context_.home.layout().presence.end(); }
+
   [[nodiscard]] int control_descriptor() const override {
     return context_.poller.control_descriptor();
   }

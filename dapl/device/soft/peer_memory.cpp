@@ -118,6 +118,7 @@ Reach PeerMemory::cross(Direction direction, const Cursor& local, const Cursor& 
   // The peer may take back the addresses of a visit that has just ended, and so spoil this one.
   constexpr int kAttempts = 4;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (neighbour_.vanished()) return Reach::ended;
     iovec* there = visit_.vectors.data();
     const std::size_t there_count = remote.describe(there, size);
     if (!enter(state, slot)) {
@@ -133,7 +134,7 @@ Reach PeerMemory::cross(Direction direction, const Cursor& local, const Cursor& 
     if (errno != ENOMEM) neighbour_.forbid_attach();
     return Reach::forbidden;
   }
-  return neighbour_.check_dead() ? Reach::ended : Reach::unmapped;
+  return neighbour_.vanished() || neighbour_.check_dead() ? Reach::ended : Reach::unmapped;
 }
 
 void PeerMemory::await_departure(bool patient) const noexcept {

@@ -201,6 +201,7 @@ bool SharedLink::progress_fully() noexcept {
   bool worked = (reader_.has_news() || !between_frames()) && take_inbound();
   streaming_ = worked;
   if (requester_.awaits_ack() || has_chores() || draining()) worked |= advance_requests();
+  worked |= conclude_rejection();
   settle();
   listening_ = !streaming_ && flowing() && reader_.between_records() && !has_chores() &&
                !failed() && !peer_end_;
@@ -218,9 +219,8 @@ bool SharedLink::take_inbound() noexcept {
   }
   bool worked = frames != 0;
   if (!worked) {
-    const bool was_stalled = stalled();
     // Large messages are handed over one by one, so that the consumer keeps pace.
-    worked = receive(1) || (was_stalled && !stalled());
+    worked = receive(1);
     ack_wanted_ |= worked;
   }
   report_progress();

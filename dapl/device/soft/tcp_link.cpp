@@ -80,6 +80,7 @@ bool TcpLink::progress() noexcept {
   const std::size_t held = out_.content().size();
   if (has_chores() || requester_.has_unsent()) worked |= transmit();
   if (out_.content().size() != held) flush();
+  if (out_.content().empty()) worked |= conclude_rejection();
   settle();
   return worked || received;
 }
@@ -269,7 +270,8 @@ void TcpLink::stop_watching() noexcept {
 }
 
 void TcpLink::close(const Fault& fault) noexcept {
-  if (!mid_frame() && (fault.cause != nullptr || acked_ != responder_.done())) {
+  if (!mid_frame() && !has_sent_rejection() &&
+      (fault.cause != nullptr || acked_ != responder_.done())) {
     send_control(fault.cause != nullptr ? FrameType::error : FrameType::ack, fault.for_peer);
     write(outgoing_);
   }

@@ -50,6 +50,7 @@ class TcpLink final : public Link, Watcher {
   [[nodiscard]] bool needs_inbound() const noexcept override {
     return requester_.has_unacknowledged();
   }
+  [[nodiscard]] bool reports_in_stream() const noexcept override { return true; }
   void close(const Fault& fault) noexcept override;
   void on_descriptor_ready() noexcept override;
 
