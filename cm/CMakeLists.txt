@@ -8,6 +8,7 @@ add_library(cm STATIC
   src/reactor.cpp
   src/socket.cpp
   src/socket_manager.cpp
+  src/stand_by.cpp
   src/wire.cpp)
 target_include_directories(cm PUBLIC include)
 target_link_libraries(cm PUBLIC Threads::Threads PRIVATE Boost::headers)

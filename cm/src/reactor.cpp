@@ -9,13 +9,12 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <cerrno>
-#include <condition_variable>
 #include <mutex>
 #include <thread>
-#include <utility>
 
 #include "cm/signals_blocked.hpp"
 #include "socket.hpp"
+#include "stand_by.hpp"
 
 namespace dapple::cm {
 namespace {
@@ -48,14 +47,15 @@ class Reactor::Loop {
   void start() {
     const SignalsBlocked blocked;
     thread_ = std::thread([this] { run(); });
-    runner_ = thread_.get_id();
+    thread_id_ = thread_.get_id();
+    stand_by_.appoint(thread_id_);
   }
 
   void stop() noexcept {
     if (!thread_.joinable()) return;
     stopping_ = true;
     context_.stop();
-    recall();
+    stand_by_.recall();
     thread_.join();
   }
 
@@ -80,41 +80,31 @@ class Reactor::Loop {
   }
 
   void stand_by() noexcept {
-    if (!is_runner() || runner_ != thread_.get_id()) return;
-    runner_ = {};
-    yielding_ = true;
-    note_attendance();
+    if (!stand_by_.is_runner() || std::this_thread::get_id() != thread_id_) return;
+    stand_by_.begin();
     context_.stop();
   }
 
   bool attend(Clock::time_point deadline) noexcept {
-    if (runner_ != std::thread::id()) return false;
-    runner_ = std::this_thread::get_id();
-    attended_ = true;
+    if (!stand_by_.take()) return false;
     interrupted_ = false;
     sink_.unlock();
-    await_departure();
+    stand_by_.await_departure();
     // The thread's restart may have undone the stop of an interrupt.
     const bool handled = !interrupted_ && run_one(deadline);
     sink_.lock();
-    runner_ = {};
-    if (!handled || context_.stopped()) {
-      recall();
-      return false;
-    }
-    note_attendance();
-    return true;
+    const bool goes_on = handled && !context_.stopped();
+    stand_by_.give_back(goes_on);
+    return goes_on;
   }
 
   void interrupt() noexcept {
-    if (is_runner()) return;
+    if (stand_by_.is_runner()) return;
     interrupted_ = true;
     context_.stop();
   }
 
-  void prolong() noexcept {
-    if (runner_ == std::thread::id() && Clock::now() < prolong_until_) attended_ = true;
-  }
+  void prolong() noexcept { stand_by_.prolong(); }
 
  private:
   std::shared_ptr<Watch::State> enrol(int descriptor) {
@@ -134,8 +124,9 @@ class Reactor::Loop {
         // Only Asio's own allocations get here; handlers deal with their own failures.
       }
       if (stopping_) return;
-      if (leave()) {
-        rest();
+      context_.restart();
+      if (stand_by_.depart()) {
+        stand_by_.rest(stopping_);
       } else {
         std::this_thread::sleep_for(kShortagePause);
       }
@@ -144,13 +135,6 @@ class Reactor::Loop {
       if (stopping_) return;
       ring();
     }
-  }
-
-  [[nodiscard]] bool is_runner() const noexcept { return runner_ == std::this_thread::get_id(); }
-
-  void note_attendance() noexcept {
-    attended_ = true;
-    prolong_until_ = Clock::now() + kLongestProlongation;
   }
 
   bool run_one(Clock::time_point deadline) noexcept {
@@ -163,41 +147,6 @@ class Reactor::Loop {
     } catch (const std::exception&) {
       return false;
     }
-  }
-
-  // Leaves the context to callers, if that is why it stopped.
-  bool leave() noexcept {
-    context_.restart();
-    const std::lock_guard guard(recall_mutex_);
-    departure_.notify_all();
-    return yielding_.exchange(false);
-  }
-
-  void await_departure() noexcept {
-    if (!yielding_) return;
-    std::unique_lock guard(recall_mutex_);
-    departure_.wait(guard, [this] { return !yielding_; });
-  }
-
-  // Returns once callers have stopped attending, and the context is this thread's again.
-  void rest() noexcept {
-    for (auto tick = kFirstTick; !stopping_; tick = std::min(2 * tick, kLongestTick)) {
-      {
-        std::unique_lock guard(recall_mutex_);
-        recall_bell_.wait_for(guard, tick, [this] { return recalled_; });
-        if (!std::exchange(recalled_, false) && attended_.exchange(false)) continue;
-      }
-      const std::lock_guard lock(sink_);
-      if (runner_ != std::thread::id()) continue;
-      runner_ = std::this_thread::get_id();
-      return;
-    }
-  }
-
-  void recall() noexcept {
-    const std::lock_guard guard(recall_mutex_);
-    recalled_ = true;
-    recall_bell_.notify_one();
   }
 
   void arm_timer() noexcept {
@@ -233,12 +182,8 @@ class Reactor::Loop {
 
   static constexpr int kAlarmBatch = 64;
   static constexpr std::chrono::milliseconds kShortagePause{10};
-  static constexpr std::chrono::milliseconds kFirstTick{1};
-  static constexpr std::chrono::milliseconds kLongestTick{8};
   static constexpr std::chrono::milliseconds kLongestVisit{20};
   static constexpr int kPollsBeforeSleep = 32;
-  // Bounds how long a caller that only connects can keep its peers waiting.
-  static constexpr std::chrono::milliseconds kLongestProlongation{250};
 
   Sink& sink_;
   Client& client_;
@@ -250,17 +195,10 @@ class Reactor::Loop {
   Clock::time_point armed_for_ = Clock::time_point::max();
   bool ringing_ = false;
   std::atomic<bool> stopping_ = false;
-  std::thread thread_;
-
-  std::thread::id runner_;              // who has the context: nobody, during a stand-by
-  std::atomic<bool> yielding_ = false;  // the thread is still on its way out of it
   std::atomic<bool> interrupted_ = false;
-  Clock::time_point prolong_until_;
-  std::atomic<bool> attended_ = false;
-  std::mutex recall_mutex_;
-  std::condition_variable recall_bell_;
-  std::condition_variable departure_;
-  bool recalled_ = false;
+  StandBy stand_by_{sink_};
+  std::thread thread_;
+  std::thread::id thread_id_;  // join() changes the one in thread_, without the lock
 };
 
 Reactor::Reactor(Sink& sink, Client& client) {
