@@ -215,7 +215,7 @@ void IbQueuePair::let_datagrams_leave() noexcept {
         if (sends_.in_flight() > 0) harvest_requests();
         return sends_.in_flight() == 0;
       },
-      kFlushLimit);
+      flush_limit());
 }
 
 void IbQueuePair::shut_down() noexcept {
@@ -231,10 +231,10 @@ void IbQueuePair::shut_down() noexcept {
         if (sends_.in_flight() > 0) harvest_requests();
         return receives_flushed() && sends_.in_flight() == 0;
       },
-      kFlushLimit);
+      flush_limit());
   if (!flushed) {
     log(Topic::warning, port_.attributes().name, " did not flush queue pair ", hardware()->qp_num,
-        " in ", kFlushLimit.count(), " ms");
+        " in ", flush_limit().count(), " ms");
   }
   sends_.abandon();
   flush_remaining_receives();

@@ -142,6 +142,8 @@ void Port::describe_device() {
 
 bool Port::is_soft_roce() const { return limits_.vendor_id == kSoftRoceVendor; }
 
+bool Port::is_soft_iwarp() const { return limits_.vendor_id == kSoftIwarpVendor; }
+
 bool Port::copies_when_polled() const { return limits_.vendor_id == kMellanoxVendor; }
 
 std::uint8_t Port::mtu_code() const {

@@ -30,6 +30,7 @@ class Port final : private Readable, private Task {
 
   [[nodiscard]] bool is_iwarp() const { return attributes_.transport == Transport::iwarp; }
   [[nodiscard]] bool is_soft_roce() const;
+  [[nodiscard]] bool is_soft_iwarp() const;
   // mlx5 carries a small message in its completion, and the poll copies it to the consumer.
   [[nodiscard]] bool copies_when_polled() const;
   [[nodiscard]] bool has(unsigned capability) const {

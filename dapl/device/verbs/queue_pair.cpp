@@ -156,6 +156,14 @@ void QueuePairBase::on_async_event(ibv_event_type event) noexcept {
   on_work_failed();
 }
 
+std::chrono::milliseconds QueuePairBase::flush_limit() const {
+  // A flush takes microseconds. This only bounds the wait for a driver that has stopped working.
+  constexpr std::chrono::milliseconds kFlushLimit{2000};
+  // Soft-iWARP flushes once, as its state changes. It never completes a receive posted after that.
+  if (port_.is_soft_iwarp()) return {};
+  return kFlushLimit;
+}
+
 void QueuePairBase::enter_error_state() noexcept {
   receives_.freeze();
   if (!could_receive_ && receives_.in_hardware() == 0) return;
@@ -191,7 +199,7 @@ void QueuePairBase::destroy_hardware() noexcept {
   if (shared_ != nullptr && !down_) {
     down_ = true;
     enter_error_state();
-    wait_until([this] { return receives_flushed(); }, kFlushLimit);
+    wait_until([this] { return receives_flushed(); }, flush_limit());
   }
   domain_.revoke_windows_of(hardware_.get());
   hardware_.reset();

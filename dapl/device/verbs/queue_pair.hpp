@@ -10,9 +10,6 @@
 
 namespace dapple::device::verbs {
 
-// A flush takes microseconds. This only bounds the wait for a driver that has stopped working.
-inline constexpr std::chrono::milliseconds kFlushLimit{2000};
-
 // What a queue of requests needs of its queue pair.
 class RequestHost {
  public:
@@ -67,6 +64,8 @@ class QueuePairBase : public QueuePair,
   // Logs the cause, and tells the observer. The queue pair has been shut down.
   void report_break() noexcept;
 
+  // How long the hardware may take over a flush.
+  [[nodiscard]] std::chrono::milliseconds flush_limit() const;
   // The steps of shut_down, in order. The middle one is true once the hardware has flushed.
   void enter_error_state() noexcept;
   bool receives_flushed() noexcept;

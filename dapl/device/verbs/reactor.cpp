@@ -79,6 +79,7 @@ void Reactor::wake_within(std::chrono::nanoseconds delay) noexcept {
 bool wait_until(const std::function<bool()>& done, std::chrono::milliseconds limit) noexcept {
   constexpr int kYields = 16;
   if (done()) return true;
+  if (limit == std::chrono::milliseconds::zero()) return false;
   const auto deadline = std::chrono::steady_clock::now() + limit;
   for (int round = 0;; ++round) {
     const bool last = std::chrono::steady_clock::now() >= deadline;

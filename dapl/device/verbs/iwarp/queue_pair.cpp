@@ -255,7 +255,7 @@ void IwarpQueuePair::stop_hardware() noexcept {
   // The peer sends nothing before we have, so a queue pair that is still connecting is harmless.
   if (connection_.awaits_reply()) return;
   enter_error_state();
-  wait_until([this] { return receives_flushed(); }, kFlushLimit);
+  wait_until([this] { return receives_flushed(); }, flush_limit());
   harvest_requests();
   if (shared_ == nullptr) return;
   shared_->bank().close(*this);
