@@ -22,6 +22,8 @@ CmOwned<rdma_cm_id> IwarpConnector::create_id(void* context) {
   if (!channel_) {
     CmOwned<rdma_event_channel> channel(rdma_create_event_channel());
     if (!channel) throw system_failure("opening rdma_cm, which needs the rdma_ucm module", errno);
+    // The kernel keeps every listener and connection of a channel for as long as it is open.
+    cm::withhold_from_children(channel->fd);
     port_.reactor().watch(channel->fd, *this);
     channel_ = std::move(channel);
   }
