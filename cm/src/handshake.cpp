@@ -113,10 +113,6 @@ void check_size(PrivateData private_data, std::size_t limit) {
 
 }  // namespace
 
-bool is_hang_up(int error_number) {
-  return error_number == 0 || error_number == ECONNRESET || error_number == EPIPE;
-}
-
 Handshake::Handshake(DeviceKind kind, const Address& peer)
     : stage_(Stage::awaiting_request), kind_(kind) {
   path_.role = Role::acceptor;

@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 
+#include "cm/hang_up.hpp"
 #include "cm/manager.hpp"
 #include "wire.hpp"
 
@@ -110,8 +111,5 @@ class Handshake {
   wire::Buffer input_{};
   wire::Buffer output_{};
 };
-
-// Whether this socket error, or 0 for an orderly end, came from the peer rather than from silence.
-bool is_hang_up(int error_number);
 
 }  // namespace dapple::cm
