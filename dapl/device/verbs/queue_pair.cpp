@@ -16,6 +16,18 @@ std::uint8_t usable_read_depth(std::uint8_t asked, int most) {
   return static_cast<std::uint8_t>(std::min(std::max<int>(asked, 1), most));
 }
 
+// It becomes text only inside the log, which copes with a lack of memory.
+struct EndpointName {
+  cm::QpType type;
+  cm::Address peer;
+};
+
+std::ostream& operator<<(std::ostream& out, const EndpointName& name) {
+  if (name.type == cm::QpType::ud) return out << "a UD endpoint";
+  if (name.peer.family() == AF_UNSPEC) return out << "an unconnected endpoint";
+  return out << "the connection with " << cm::to_string(name.peer) << " port " << name.peer.port();
+}
+
 }  // namespace
 
 QueuePairBase::QueuePairBase(Domain& domain, const QueuePairSpec& spec, std::uint32_t request_slots)
@@ -122,6 +134,10 @@ void QueuePairBase::on_work_failed() noexcept {
   if (!down_ && hardware_ && !std::exchange(failed_, true)) attend_soon();
 }
 
+DAT_RETURN QueuePairBase::on_post_refused(int error) noexcept {
+  return post_failure(error, EndpointName{type_, remote_address_});
+}
+
 void QueuePairBase::note_cause(const char* subject, ibv_wc_status status) noexcept {
   if (status == IBV_WC_WR_FLUSH_ERR) return;
   log(Topic::ep, subject, " of queue pair ", hardware_ ? hardware_->qp_num : 0,
@@ -133,16 +149,8 @@ void QueuePairBase::note_cause(const char* subject, ibv_wc_status status) noexce
 
 void QueuePairBase::report_break() noexcept {
   const char* cause = cause_ != nullptr ? cause_ : "the peer or the device ended it";
-  try {
-    const std::string what = type_ == cm::QpType::ud
-                                 ? "a UD endpoint"
-                                 : "the connection with " + cm::to_string(remote_address_) +
-                                       " port " + std::to_string(remote_address_.port());
-    log(Topic::warning, what, " broke: ", failed_subject_, " failed on ", port_.attributes().name,
-        ": ", cause);
-  } catch (const std::bad_alloc&) {
-    log_line(Topic::warning, cause);
-  }
+  log(Topic::warning, EndpointName{type_, remote_address_}, " broke: ", failed_subject_,
+      " failed on ", port_.attributes().name, ": ", cause);
   observer_.on_down(false);
 }
 

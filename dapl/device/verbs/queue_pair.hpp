@@ -17,6 +17,7 @@ class RequestHost {
   [[nodiscard]] virtual std::uint32_t inline_limit() const = 0;
   virtual void harvest_requests() noexcept = 0;
   virtual void on_work_failed() noexcept = 0;
+  virtual DAT_RETURN on_post_refused(int error) noexcept = 0;
   // Keeps the first cause of the queue pair's end, for the log.
   virtual void note_cause(const char* subject, ibv_wc_status status) noexcept = 0;
   // These ask for the queue pair's task to run.
@@ -49,6 +50,7 @@ class QueuePairBase : public QueuePair,
   [[nodiscard]] std::uint32_t inline_limit() const final { return inline_limit_; }
   void harvest_requests() noexcept final { request_room_->queue().harvest(); }
   void on_work_failed() noexcept final;
+  DAT_RETURN on_post_refused(int error) noexcept final;
   void note_cause(const char* subject, ibv_wc_status status) noexcept final;
   void attend_soon() noexcept final { port_.reactor().soon(*this); }
   void attend_later() noexcept final { port_.reactor().later(*this); }

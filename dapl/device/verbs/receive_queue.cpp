@@ -2,19 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "support/log.hpp"
 
 namespace dapple::device::verbs {
-
-DAT_RETURN post_failure(int error) noexcept {
-  // Some drivers negate it.
-  if (std::abs(error) == ENOMEM) return kQueueFull;
-  const char* cause = ::strerrordesc_np(std::abs(error));
-  log(Topic::error, "the RDMA driver refused a post: ", cause == nullptr ? "unknown error" : cause);
-  return failure(DAT_INTERNAL_ERROR);
-}
 
 DAT_RETURN post_exception() noexcept {
   try {
@@ -100,7 +91,7 @@ DAT_RETURN ReceiveQueue::submit(std::span<const Segment> segments, std::uint64_t
 DAT_RETURN ReceiveQueue::undo_post(int error) noexcept {
   free_slot(static_cast<Receive&>(work_of(request_.wr_id)));
   --submitted_;
-  return post_failure(error);
+  return listener_.on_post_refused(error);
 }
 
 void ReceiveQueue::refill() noexcept {

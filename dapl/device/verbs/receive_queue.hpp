@@ -5,6 +5,7 @@
 
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
+#include <cstring>
 #include <deque>
 #include <list>
 #include <optional>
@@ -13,6 +14,7 @@
 #include "device/verbs/completion_queue.hpp"
 #include "device/verbs/iwarp/wire.hpp"
 #include "device/verbs/memory.hpp"
+#include "support/log.hpp"
 
 namespace dapple::device::verbs {
 
@@ -41,6 +43,8 @@ class ReceiveListener {
                           const FrameHeader* frame) noexcept = 0;
   // Follows on_receive, once the counts are up to date.
   virtual void after_receive() noexcept {}
+  // Logs the driver's refusal of a post, and gives the consumer's result.
+  virtual DAT_RETURN on_post_refused(int error) noexcept = 0;
 
  protected:
   ~ReceiveListener() = default;
@@ -130,8 +134,16 @@ class ReceiveQueue final : private WorkQueue {
   std::optional<SlotBuffer> frames_;
 };
 
-// For the hardware's refusal of a post.
-DAT_RETURN post_failure(int error) noexcept;
+// For the hardware's refusal of a post. `subject` says whose it was, for the log.
+template <typename Subject>
+DAT_RETURN post_failure(int error, const Subject& subject) noexcept {
+  // Some drivers negate it.
+  if (std::abs(error) == ENOMEM) return kQueueFull;
+  const char* cause = ::strerrordesc_np(std::abs(error));
+  log(Topic::error, "the RDMA driver refused a post for ", subject, ": ",
+      cause == nullptr ? "unknown error" : cause);
+  return failure(DAT_INTERNAL_ERROR);
+}
 // For an exception in a post; call it from the handler.
 DAT_RETURN post_exception() noexcept;
 

@@ -151,7 +151,7 @@ DAT_RETURN SendQueue::issue_no_op(std::uint64_t cookie, std::uint32_t flags) noe
 
 [[gnu::noinline]] DAT_RETURN SendQueue::undo_post(int error) noexcept {
   --tail_;
-  return post_failure(error);
+  return host_.on_post_refused(error);
 }
 
 DAT_RETURN SendQueue::post_bind(const Bind& bind, std::uint32_t& key) noexcept {

@@ -41,6 +41,9 @@ class SharedReceiveQueue final : public SharedQueue,
   void on_receive(const Receive& receive, const ibv_wc& result,
                   const FrameHeader* frame) noexcept override;
   void after_receive() noexcept override;
+  DAT_RETURN on_post_refused(int error) noexcept override {
+    return post_failure(error, "a shared receive queue");
+  }
   void on_async_event(ibv_event_type event) noexcept override;
   void attend() noexcept override;
 
