@@ -74,7 +74,10 @@ class VerbsDevice final : public Device {
   [[nodiscard]] int control_descriptor() const override { return port_.reactor().descriptor(); }
   void service_control() noexcept override { port_.reactor().service(); }
 
-  [[nodiscard]] int data_descriptor() const override { return port_.channel().descriptor(); }
+  // That of a removed device is ready for ever, and its waiters would spin. poll ignores -1.
+  [[nodiscard]] int data_descriptor() const override {
+    return port_.is_dead() ? -1 : port_.channel().descriptor();
+  }
 
   bool arm() noexcept override {
     port_.channel().arm();

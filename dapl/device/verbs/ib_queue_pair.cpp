@@ -55,6 +55,7 @@ void IbQueuePair::to_init() {
 }
 
 void IbQueuePair::to_rtr(const cm::Path& path) {
+  port_.require_alive();
   ibv_qp_attr change{};
   change.qp_state = IBV_QPS_RTR;
   if (type_ == cm::QpType::ud) {
@@ -178,7 +179,7 @@ void IbQueuePair::drain() noexcept {
 
 void IbQueuePair::attend() noexcept {
   if (!down_) harvest_requests();
-  if (failed_ && !down_ && !recover_datagrams()) {
+  if (failed_ && !down_ && (port_.is_dead() || !recover_datagrams())) {
     shut_down();
     report_break();
     return;
@@ -232,7 +233,7 @@ void IbQueuePair::shut_down() noexcept {
         return receives_flushed() && sends_.in_flight() == 0;
       },
       flush_limit());
-  if (!flushed) {
+  if (!flushed && !port_.is_dead()) {
     log(Topic::warning, port_.attributes().name, " did not flush queue pair ", hardware()->qp_num,
         " in ", flush_limit().count(), " ms");
   }

@@ -240,9 +240,21 @@ void Port::read_events() noexcept {
   if (errno == EIO) {
     // The device was removed, and its descriptor would be readable for ever.
     reactor_.forget(context().async_fd);
-    dead_ = true;
-    reactor_.soon(*this);
+    die(IBV_EVENT_DEVICE_FATAL);
   }
+}
+
+// A dead device need not flush anything, nor say a word about any one queue pair.
+void Port::die(ibv_event_type cause) noexcept {
+  if (std::exchange(dead_, true)) return;
+  reactor_.soon(*this);
+  for (EventTarget& queue_pair : queue_pairs_) queue_pair.on_async_event(cause);
+}
+
+void Port::require_alive() const {
+  if (!dead_) return;
+  throw Error(failure(DAT_INTERNAL_ERROR),
+              attributes_.name + " has failed or been removed; close the adapter and open it again");
 }
 
 void Port::dispatch(const ibv_async_event& event) noexcept {
@@ -260,8 +272,7 @@ void Port::dispatch(const ibv_async_event& event) noexcept {
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
       log(Topic::error, attributes_.name, " reports: ", ibv_event_type_str(event.event_type));
-      dead_ = true;
-      reactor_.soon(*this);
+      die(event.event_type);
       break;
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:

@@ -51,6 +51,13 @@ class Port final : private Readable, private Task {
   // device agrees, and leaves what it granted in `request`.
   Owned<ibv_qp> create_queue_pair(ibv_pd& domain, ibv_qp_init_attr& request);
 
+  // A device that has failed or been removed stays dead until the adapter is opened again.
+  [[nodiscard]] bool is_dead() const { return dead_; }
+  // Throws Error if it is dead.
+  void require_alive() const;
+  // The queue pair gets the event that kills the device, unless it has been destroyed by then.
+  void tell_of_death(EventTarget& queue_pair) noexcept { queue_pairs_.push_back(queue_pair); }
+
   // Passes waiting events to their targets. It calls no observer.
   void read_events() noexcept;
 
@@ -58,6 +65,7 @@ class Port final : private Readable, private Task {
   void on_readable() noexcept override { read_events(); }
   void attend() noexcept override;
   void dispatch(const ibv_async_event& event) noexcept;
+  void die(ibv_event_type cause) noexcept;
   void read_state();
   void describe_device();
   [[nodiscard]] std::optional<std::uint16_t> find_pkey() const;
@@ -74,6 +82,7 @@ class Port final : private Readable, private Task {
   std::optional<std::uint16_t> pkey_index_;
   Attributes attributes_;
   std::map<std::uint32_t, std::uint32_t> inline_by_segments_;
+  boost::intrusive::list<EventTarget, boost::intrusive::constant_time_size<false>> queue_pairs_;
   bool went_down_ = false;
   bool dead_ = false;
   bool reported_dead_ = false;

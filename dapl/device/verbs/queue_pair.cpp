@@ -43,6 +43,7 @@ QueuePairBase::QueuePairBase(Domain& domain, const QueuePairSpec& spec, std::uin
       owner_(spec.owner),
       receive_sink_(static_cast<CompletionGroup*>(spec.receive_queue)->sink()),
       max_receives_(spec.max_receives) {
+  port_.require_alive();
   auto& receive_group = *static_cast<CompletionGroup*>(spec.receive_queue);
   request_room_ = static_cast<CompletionGroup*>(spec.request_queue)->reserve(request_slots);
   receive_room_ = shared_ != nullptr ? shared_->reserve(receive_group)
@@ -65,6 +66,7 @@ QueuePairBase::QueuePairBase(Domain& domain, const QueuePairSpec& spec, std::uin
   hardware_ = port_.create_queue_pair(domain.get(), request);
   inline_limit_ = request.cap.max_inline_data;
   receives_.attach(hardware_.get());
+  port_.tell_of_death(*this);
 }
 
 cm::QpInfo QueuePairBase::basic_info() const {
@@ -167,6 +169,7 @@ void QueuePairBase::on_async_event(ibv_event_type event) noexcept {
 std::chrono::milliseconds QueuePairBase::flush_limit() const {
   // A flush takes microseconds. This only bounds the wait for a driver that has stopped working.
   constexpr std::chrono::milliseconds kFlushLimit{2000};
+  if (port_.is_dead()) return {};
   // Soft-iWARP flushes once, as its state changes. It never completes a receive posted after that.
   if (port_.is_soft_iwarp()) return {};
   return kFlushLimit;

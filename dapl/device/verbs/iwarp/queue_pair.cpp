@@ -56,6 +56,7 @@ void IwarpQueuePair::to_init() {
 }
 
 void IwarpQueuePair::to_rtr(const cm::Path& path) {
+  port_.require_alive();
   port_.require_same_fabric(path.remote);
   const auto peer = std::bit_cast<IwarpOffer>(path.remote.device_data);
   const int reads = std::clamp<int>(peer.reads_served, 1, port_.attributes().max_read_depth_out);
@@ -208,11 +209,12 @@ void IwarpQueuePair::attend() noexcept {
 
 void IwarpQueuePair::await_verdict() noexcept {
   constexpr std::chrono::seconds kVerdictLimit{5};
-  // Until then the connection manager has the socket, and the last word.
-  if (!adopted_) return;
+  // Until then the connection manager has the socket, and the last word. But on a dead device only
+  // an accept that is under way has anything more to hear from it.
+  if (!adopted_ && (role_ == cm::Role::acceptor || !port_.is_dead())) return;
   const auto now = std::chrono::steady_clock::now();
   if (!verdict_deadline_) verdict_deadline_ = now + kVerdictLimit;
-  if (verdict_ == Verdict::none && now < *verdict_deadline_) {
+  if (verdict_ == Verdict::none && now < *verdict_deadline_ && !port_.is_dead()) {
     stop_hardware();
     say_farewell();
     attend_later();
