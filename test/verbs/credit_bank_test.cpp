@@ -22,6 +22,7 @@ struct Sender final : CreditAccount {
       allow(sent);
     });
   }
+  void evict() noexcept override { evicted = true; }
   void allow(std::uint32_t total) {
     allowed = total;
     asked = false;
@@ -42,6 +43,8 @@ struct Sender final : CreditAccount {
   std::uint32_t allowed = 0;
   std::uint32_t flying = 0;
   bool asked = false;
+  bool stopped = false;
+  bool evicted = false;
 };
 
 struct World {
@@ -60,14 +63,19 @@ struct World {
       bank.spend(sender);
     } else {
       Wire& notes = wire == 1 ? sender.inbound : sender.outbound;
-      if (notes.empty()) return false;
+      if (notes.empty() || (wire == 1 && sender.stopped)) return false;
       notes.front()();
       notes.pop_front();
     }
-    bank.distribute(receives);
+    post(0);
     return true;
   }
-  void post(std::uint32_t count) { bank.distribute(receives += count); }
+  void post(std::uint32_t count) { stalls += bank.distribute(receives += count) ? 1 : 0; }
+  void send(Sender& sender, std::uint32_t count) {
+    sender.held += count;
+    sender.send();
+    settle();
+  }
   bool settle() {
     for (int round = 0; round < 100'000; ++round) {
       bool moved = false;
@@ -83,6 +91,7 @@ struct World {
   std::array<Sender, 4> senders;
   std::uint32_t receives = 0;
   std::uint32_t delivered = 0;
+  unsigned stalls = 0;
   bool overran = false;
 };
 
@@ -110,6 +119,7 @@ BOOST_AUTO_TEST_CASE(no_message_lacks_a_receive_and_no_receive_is_stranded) {
     BOOST_TEST_CONTEXT("seed " << seed) {
       BOOST_TEST(world.settle());
       BOOST_TEST(!world.overran);
+      BOOST_TEST(!world.bank.is_stalled());
       BOOST_TEST(world.delivered == std::min(messages, posted));
     }
   }
@@ -131,6 +141,34 @@ BOOST_AUTO_TEST_CASE(a_steady_sender_need_not_ask_twice_and_its_credit_returns_w
   world.senders[1].send();
   world.settle();
   BOOST_TEST(world.delivered == 756U);
+}
+
+BOOST_AUTO_TEST_CASE(a_stopped_sender_holds_half_and_is_evicted_only_with_what_it_holds) {
+  World world;
+  auto& [stopped, busy, idle, late] = world.senders;
+  world.post(65);
+  world.send(idle, 1);
+  stopped.stopped = true;
+  world.send(stopped, 1000);
+  world.send(busy, 1000);
+  BOOST_TEST(world.delivered >= 33U);
+  BOOST_TEST(world.bank.is_stalled());
+
+  // A grant starts the clock again. Another waiter does not.
+  const unsigned stalls = world.stalls;
+  world.send(late, 1000);
+  BOOST_TEST(world.stalls == stalls);
+  world.post(1);
+  BOOST_TEST(world.stalls == stalls + 1);
+
+  world.settle();
+  world.bank.evict_hoarders();
+  BOOST_TEST((stopped.evicted && !busy.evicted && !idle.evicted && !late.evicted));
+  world.bank.close(stopped);
+  world.post(0);
+  world.settle();
+  BOOST_TEST(world.delivered == 66U);
+  BOOST_TEST(!world.bank.is_stalled());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -144,9 +144,13 @@ void QueuePairBase::note_cause(const char* subject, ibv_wc_status status) noexce
   if (status == IBV_WC_WR_FLUSH_ERR) return;
   log(Topic::ep, subject, " of queue pair ", hardware_ ? hardware_->qp_num : 0,
       " failed: ", ibv_wc_status_str(status));
+  keep_first_cause(subject, ibv_wc_status_str(status));
+}
+
+void QueuePairBase::keep_first_cause(const char* subject, const char* cause) noexcept {
   if (cause_ != nullptr) return;
   failed_subject_ = subject;
-  cause_ = ibv_wc_status_str(status);
+  cause_ = cause;
 }
 
 void QueuePairBase::report_break() noexcept {
@@ -159,9 +163,8 @@ void QueuePairBase::report_break() noexcept {
 void QueuePairBase::on_async_event(ibv_event_type event) noexcept {
   if (event == IBV_EVENT_QP_LAST_WQE_REACHED) {
     last_receive_seen_ = true;
-  } else if (cause_ == nullptr) {
-    failed_subject_ = "the queue pair";
-    cause_ = ibv_event_type_str(event);
+  } else {
+    keep_first_cause("the queue pair", ibv_event_type_str(event));
   }
   on_work_failed();
 }

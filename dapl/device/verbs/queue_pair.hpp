@@ -63,6 +63,8 @@ class QueuePairBase : public QueuePair,
   void report_receive(Completion completion) noexcept;
   [[nodiscard]] std::uint8_t receive_status(ibv_wc_status status) const;
 
+  // Both are kept as pointers.
+  void keep_first_cause(const char* subject, const char* cause) noexcept;
   // Logs the cause, and tells the observer. The queue pair has been shut down.
   void report_break() noexcept;
 

@@ -120,10 +120,27 @@ void SharedReceiveQueue::on_async_event(ibv_event_type /*event*/) noexcept {
 void SharedReceiveQueue::attend() noexcept {
   harvest();
   if (std::exchange(fell_below_, false)) observer_.on_low_watermark();
+  watch_stall();
   arm();
   // The event comes when a receive is taken, and the counts change only when it completes.
   if (armed_limit_ != 0 && std::chrono::steady_clock::now() < look_until_) {
     domain_.port().reactor().later(*this);
+  }
+}
+
+void SharedReceiveQueue::serve_claims() noexcept {
+  if (!bank_.distribute(receives_->in_hardware())) return;
+  Port& port = domain_.port();
+  stall_deadline_ = std::chrono::steady_clock::now() + port.settings().peer_timeout;
+  port.reactor().later(*this);
+}
+
+void SharedReceiveQueue::watch_stall() noexcept {
+  if (!bank_.is_stalled()) return;
+  if (std::chrono::steady_clock::now() < stall_deadline_) {
+    domain_.port().reactor().later(*this);
+  } else {
+    bank_.evict_hoarders();
   }
 }
 

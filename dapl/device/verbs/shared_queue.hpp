@@ -35,7 +35,9 @@ class SharedReceiveQueue final : public SharedQueue,
 
   // For iWARP. A change to the bank takes effect at the next share_out.
   [[nodiscard]] CreditBank& bank() { return bank_; }
-  void share_out() noexcept { bank_.distribute(receives_->in_hardware()); }
+  void share_out() noexcept {
+    if (bank_.has_claims()) serve_claims();
+  }
 
  private:
   void on_receive(const Receive& receive, const ibv_wc& result,
@@ -52,6 +54,8 @@ class SharedReceiveQueue final : public SharedQueue,
   void try_to_widen(std::uint32_t window);
   void harvest() const noexcept;
   void arm() noexcept;
+  void serve_claims() noexcept;
+  void watch_stall() noexcept;
 
   Domain& domain_;
   SharedQueueObserver& observer_;
@@ -65,6 +69,7 @@ class SharedReceiveQueue final : public SharedQueue,
   std::uint32_t watermark_ = 0;
   std::uint32_t armed_limit_ = 0;
   std::chrono::steady_clock::time_point look_until_;
+  std::chrono::steady_clock::time_point stall_deadline_;
   bool limit_is_watermark_ = false;
   bool fell_below_ = false;
   bool needs_rebuild_ = false;

@@ -1,6 +1,7 @@
 #include "device/verbs/iwarp/credit_bank.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace dapple::device::verbs {
 namespace {
@@ -12,6 +13,7 @@ std::uint32_t ahead_of_need(std::uint32_t free) { return std::min(free / 8, kMos
 }  // namespace
 
 void CreditBank::ask(CreditAccount& account, std::uint32_t count) noexcept {
+  if (waiting_.empty()) stall_reported_ = false;
   account.asked_ = std::max(count, 1U);
   account.asking_.unlink();
   // A grant would be lost in the recall. The peer asks again after it has answered.
@@ -31,7 +33,7 @@ void CreditBank::give_back(CreditAccount& account, std::uint32_t total) noexcept
   const std::uint32_t unused = std::min(account.granted_ - total, account.unspent());
   account.granted_ -= unused;
   promised_ -= unused;
-  account.recalled_ = false;
+  if (std::exchange(account.recalled_, false)) account.holding_.unlink();
 }
 
 void CreditBank::close(CreditAccount& account) noexcept {
@@ -43,30 +45,42 @@ void CreditBank::close(CreditAccount& account) noexcept {
 void CreditBank::grant(CreditAccount& account, std::uint32_t count) noexcept {
   account.granted_ += count;
   promised_ += count;
+  stall_reported_ = false;
   if (!account.holding_.is_linked()) holders_.push_back(account);
   account.send_grant(account.granted_);
 }
 
-void CreditBank::distribute(std::uint32_t receives) noexcept {
+bool CreditBank::distribute(std::uint32_t receives) noexcept {
   const auto free = [&] { return receives - std::min(receives, promised_); };
   while (!waiting_.empty() && free() > 0) {
     CreditAccount& account = waiting_.front();
     waiting_.pop_front();
-    const std::uint32_t needed = std::min(account.asked_, free());
-    grant(account, needed + ahead_of_need(free() - needed));
+    const std::uint32_t most = (free() + 1) / 2;
+    const std::uint32_t needed = std::min(account.asked_, most);
+    grant(account, std::min(needed + ahead_of_need(free() - needed), most));
   }
   for (; !running_low_.empty(); running_low_.pop_front()) {
     CreditAccount& account = running_low_.front();
     const std::uint32_t ahead = ahead_of_need(free());
     if (ahead > 2 * account.unspent()) grant(account, ahead);
   }
-  for (; !waiting_.empty() && !holders_.empty(); holders_.pop_front()) {
+  while (!waiting_.empty() && !holders_.empty()) {
     CreditAccount& account = holders_.front();
+    holders_.pop_front();
     if (account.unspent() == 0) continue;
     account.asking_.unlink();
     account.recalled_ = true;
+    recalled_.push_back(account);
     account.send_recall();
   }
+  const bool reported = std::exchange(stall_reported_, is_stalled());
+  return stall_reported_ && !reported;
+}
+
+void CreditBank::evict_hoarders() noexcept {
+  recalled_.clear_and_dispose([](CreditAccount* account) {
+    if (account->unspent() != 0) account->evict();
+  });
 }
 
 }  // namespace dapple::device::verbs

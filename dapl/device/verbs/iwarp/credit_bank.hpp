@@ -2,7 +2,8 @@
 //
 // On iWARP a message that finds no receive breaks its connection, so a peer sends only what it was
 // granted. While receives are plentiful a busy peer gets some ahead of need; once another has to
-// wait, those are recalled. Counts are totals since the connection began, and wrap.
+// wait, those are recalled. A stopped peer answers no recall, so none is granted more than half of
+// what is free. Counts are totals since the connection began, and wrap.
 #pragma once
 
 #include <boost/intrusive/list.hpp>
@@ -16,6 +17,8 @@ class CreditAccount {
   // These must not call the bank.
   virtual void send_grant(std::uint32_t total) noexcept = 0;
   virtual void send_recall() noexcept = 0;
+  // The peer may yet use its grants, so only the end of its connection frees them.
+  virtual void evict() noexcept = 0;
 
  protected:
   ~CreditAccount() = default;
@@ -47,8 +50,14 @@ class CreditBank {
   // No more of its messages can arrive.
   void close(CreditAccount& account) noexcept;
 
-  // `receives` are those that the hardware holds.
-  void distribute(std::uint32_t receives) noexcept;
+  [[nodiscard]] bool has_claims() const { return !waiting_.empty() || !running_low_.empty(); }
+  // `receives` are those that the hardware holds. True if a stall begins. Any grant ends one.
+  bool distribute(std::uint32_t receives) noexcept;
+
+  // Peers are waiting for receives, while a recall goes unanswered.
+  [[nodiscard]] bool is_stalled() const { return !waiting_.empty() && !recalled_.empty(); }
+  // Evicts every peer that holds receives and has not answered its recall.
+  void evict_hoarders() noexcept;
 
  private:
   template <CreditAccount::Hook CreditAccount::*Member>
@@ -61,7 +70,9 @@ class CreditBank {
   List<&CreditAccount::asking_> waiting_;
   List<&CreditAccount::asking_> running_low_;
   List<&CreditAccount::holding_> holders_;
+  List<&CreditAccount::holding_> recalled_;
   std::uint32_t promised_ = 0;
+  bool stall_reported_ = false;
 };
 
 }  // namespace dapple::device::verbs

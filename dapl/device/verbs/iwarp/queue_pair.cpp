@@ -135,6 +135,13 @@ void IwarpQueuePair::on_socket_closed(bool orderly) noexcept {
   attend_soon();
 }
 
+void IwarpQueuePair::evict() noexcept {
+  keep_first_cause("recalling shared receives",
+                   "the peer kept other senders waiting for DAPL_PEER_TIMEOUT_MS");
+  if (verdict_ == Verdict::none) verdict_ = Verdict::silent;
+  attend_soon();
+}
+
 void IwarpQueuePair::on_async_event(ibv_event_type event) noexcept {
   peer_at_fault_ |= event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_QP_REQ_ERR;
   QueuePairBase::on_async_event(event);

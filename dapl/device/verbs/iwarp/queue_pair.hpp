@@ -57,6 +57,7 @@ class IwarpQueuePair final : public QueuePairBase,
   void on_socket_closed(bool orderly) noexcept override;
   void send_grant(std::uint32_t total) noexcept override { socket_.send(NoteKind::grant, total); }
   void send_recall() noexcept override { socket_.send(NoteKind::recall); }
+  void evict() noexcept override;
   void attend() noexcept override;
 
   [[nodiscard]] std::uint8_t reads_served() const;
