@@ -63,6 +63,17 @@ BOOST_AUTO_TEST_CASE(earlier_reads_and_atomics_still_get_their_data) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(an_answer_behind_a_send_that_has_no_receive_is_still_taken) {
+  const std::vector expected{DAT_DTO_SUCCESS, DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_FLUSHED};
+  for (const bool tcp_only : {false, true}) {
+    Rejection r(tcp_only);
+    r.target.post(Opcode::send, r.target_host.segment(8, 8));
+    r.initiator.post(Opcode::fetch_add, r.initiator_host.segment(0, 8),
+                     r.target_host.segment(0, 8));
+    BOOST_TEST(r.conclude() == expected, boost::test_tools::per_element());
+  }
+}
+
 BOOST_AUTO_TEST_CASE(the_error_waits_for_a_frame_that_is_half_sent) {
   const std::vector expected{DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_FLUSHED};
   Rejection r(true);

@@ -347,7 +347,13 @@ void SharedLink::on_peer_end(int socket_error) noexcept {
 
 // What the peer finished before it went still counts.
 void SharedLink::finish_after_peer() noexcept {
-  receive(Ring::kCapacity / kCacheLine);
+  constexpr unsigned kMostFrames = Ring::kCapacity / kCacheLine;
+  receive(kMostFrames);
+  // Answers to our requests may lie behind a send that has no receive.
+  if (stalled()) {
+    refuse_if_stalled();
+    receive(kMostFrames);
+  }
   collect_acks();
   const std::uint32_t ending = theirs_.ending.load();
   if ((ending & ChannelEnd::kFailed) != 0) {
