@@ -255,24 +255,24 @@ void Endpoint::on_down(bool orderly) noexcept {
     early_end_ = number;
   } else if (phase_ == Phase::connecting) {
     finish(DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
-  } else if (phase_ != Phase::unconnected) {
-    if (orderly) {
-      adapter().count(DCNT_IA_CM_DREQ_RX);
-      finish_in_order();
-    } else {
-      finish(number);
-    }
+  } else if (phase_ == Phase::unconnected) {
+    fail_held_receives(0);
+  } else if (orderly) {
+    adapter().count(DCNT_IA_CM_DREQ_RX);
+    finish_in_order();
+  } else {
+    finish(number);
   }
 }
 
-// The manager may not run inside a device's call, so the thread does it.
+// The manager may not run inside a device's call, so the thread does it, unless an agent has it.
 void Endpoint::finish_in_order() noexcept {
   early_end_ = DAT_CONNECTION_EVENT_DISCONNECTED;
   const auto catch_up = [](Endpoint& self) {
     self.adapter().switchboard().manager().catch_up();
     if (self.early_end_ && self.phase_ != Phase::accepting) self.finish(*self.early_end_);
   };
-  if (!adapter().switchboard().has_accepts() ||
+  if (!adapter().switchboard().has_accepts() || adapter().progress().is_in_agent() ||
       !adapter().progress().defer_on<Endpoint>(handle(), catch_up)) {
     finish(*early_end_);
   }

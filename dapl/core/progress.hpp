@@ -59,6 +59,7 @@ class Progress {
   // While anybody is prompt, the device stays armed however much the consumer polls.
   void set_prompt(bool& is_prompt, bool wanted) noexcept;
 
+  [[nodiscard]] bool is_in_agent() const { return in_agent_; }
   // Runs a call of the consumer's on the thread, in order and without the lock. False if memory ran
   // out.
   template <typename Call>

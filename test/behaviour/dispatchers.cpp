@@ -311,7 +311,7 @@ BOOST_AUTO_TEST_CASE(an_agent_may_wait_for_completions_and_connection_events) {
   eventually([&] { return script.step == 3; });
 }
 
-BOOST_AUTO_TEST_CASE(an_agent_that_polls_hears_of_its_peers_end) {
+void expect_a_polling_agent_to_hear_the_end(bool during_an_accept) {
   struct Script {
     Endpoint endpoint;
     std::atomic<int> step = 0;
@@ -330,10 +330,21 @@ BOOST_AUTO_TEST_CASE(an_agent_that_polls_hears_of_its_peers_end) {
   ok(dat_cno_create(pair.right.ia, {&script, agent}, &cno));
   ok(dat_evd_modify_cno(pair.b.receives, cno));
   for (unsigned i = 0; i < 2; ++i) ok(pair.b.receive({}, i));
+  ok(pair.left.endpoint().connect(pair.listener.contact));
+  DAT_CR_HANDLE request = pair.listener.next_request();
   ok(pair.a.send({}, 1));
   eventually([&] { return script.step == 1; });
+  if (during_an_accept) ok(pair.right.endpoint().accept(request));
   ok(pair.a.disconnect());
   eventually([&] { return script.step == 2; });
+}
+
+BOOST_AUTO_TEST_CASE(an_agent_that_polls_hears_of_its_peers_end) {
+  expect_a_polling_agent_to_hear_the_end(false);
+}
+
+BOOST_AUTO_TEST_CASE(an_agent_that_polls_hears_of_it_during_an_accept_too) {
+  expect_a_polling_agent_to_hear_the_end(true);
 }
 
 BOOST_AUTO_TEST_CASE(a_cno_descriptor_works_with_epoll) {

@@ -49,6 +49,10 @@ def cm(cases: str) -> Test:
     return Test("cm_test", cases)
 
 
+def verbs(cases: str, adapter: str) -> Test:
+    return Test("verbs_test", cases, adapter)
+
+
 API = "dapl/api/"
 CM = "cm/src/"
 CORE = "dapl/core/"
@@ -78,6 +82,11 @@ GUARDS = (
           "|| true) return fail(fault);", soft("rejection/*")),
     Guard("end.flushed-bind-grants-nothing", SOFT + "connection.cpp", "if (down_ && key != 0)",
           "if (false)", soft("frames/a_rebind_that_ends*")),
+    Guard("end.answer-behind-a-stall", SOFT + "shared_link.cpp", "if (stalled()) {", "if (false) {",
+          soft("rejection/an_answer_behind*")),
+    Guard("end.dead-device", VERBS + "port.cpp", "queue_pair.on_async_event(cause);",
+          "static_cast<void>(queue_pair), static_cast<void>(cause);",
+          verbs("failures/a_fatal_error*", RXE)),
     Guard("end.receive-is-whole", SOFT + "link.cpp",
           "if (!landing_.done() || fault_) break;", "if (fault_) break;",
           soft("frames/a_peer_that_closes_in_mid_frame*")),
@@ -97,6 +106,16 @@ GUARDS = (
     Guard("kill.child-hides-nothing", CM + "inheritance.cpp",
           "::pthread_atfork(nullptr, nullptr, replace_withheld_descriptors);", "",
           faults("deaths/forked_children*", TCP)),
+    Guard("kill.child-keeps-no-iwarp-listener", VERBS + "iwarp/connector.cpp",
+          "cm::withhold_from_children(channel->fd);", "", verbs("iwarp/a_forked_child*", SIW)),
+    Guard("kill.late-receive-on-iwarp", VERBS + "queue_pair.cpp",
+          "if (port_.is_soft_iwarp()) return {};", "", verbs("iwarp/a_receive_posted_just*", SIW)),
+    Guard("stop.hoarder-is-evicted", VERBS + "shared_queue.cpp", "bank_.evict_hoarders();", "",
+          verbs("iwarp/a_stopped_sender_that_starves*", SIW)),
+    Guard("stop.own-delay-evicts-nobody", VERBS + "shared_queue.cpp", "if (gap > kLongestGap)",
+          "if (false)", verbs("iwarp/time_for_which*", SIW)),
+    Guard("stop.hoarder-gets-half", VERBS + "iwarp/credit_bank.cpp", "(free() + 1) / 2", "free()",
+          verbs("iwarp/a_stopped_sender_leaves*", SIW)),
     Guard("kill.in-mid-store", SOFT + "peer_memory.cpp", "if (neighbour_.check_dead()) return;", "",
           faults("deaths/a_peer_killed_in_mid_store*")),
     Guard("kill.process-id-outlives-it", SOFT + "peer_memory.cpp",
@@ -105,6 +124,9 @@ GUARDS = (
     Guard("kill.exec-is-marked", CORE + "progress.cpp", "device_.on_thread_started();", "",
           soft("progress/neighbours_can_tell*")),
     Guard("kill.heard-by-an-agent", CORE + "progress.cpp", "in_agent_ = true;", "",
+          behaviour("dispatchers/an_agent_that_polls*")),
+    Guard("kill.heard-during-an-accept", CORE + "endpoint_connect.cpp",
+          "adapter().progress().is_in_agent() ||", "",
           behaviour("dispatchers/an_agent_that_polls*")),
     Guard("kill.holding-the-inbox", SOFT + "inbox.cpp", "if (!dead || ", "if (true || ",
           soft("datagrams/a_writer_that_died*")),

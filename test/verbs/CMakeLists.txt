@@ -6,11 +6,20 @@ if(TARGET dapple_provider)
   set_tests_properties(verbs.logic PROPERTIES LABELS sanitize TIMEOUT 60)
 endif()
 
-dapple_suite_program(verbs_test addressing.cpp queues.cpp)
+dapple_suite_program(verbs_test addressing.cpp driver.cpp failures.cpp iwarp.cpp queues.cpp)
+target_include_directories(verbs_test PRIVATE "${PROJECT_SOURCE_DIR}/cm/include")
+target_include_directories(verbs_test SYSTEM PRIVATE "${RDMA_CORE_INCLUDE_DIR}")
+target_link_libraries(verbs_test PRIVATE "${IBVERBS_LIBRARY}" "${RDMACM_LIBRARY}" ${CMAKE_DL_LIBS})
+# The provider has to find driver.cpp's functions ahead of rdma-core's.
+set_target_properties(verbs_test PROPERTIES ENABLE_EXPORTS ON)
 foreach(device rxe0 siw0)
   dapple_guest_test(NAME verbs.queues.${device} ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1"
     COMMAND verbs_test --run_test=queues)
+  dapple_guest_test(NAME verbs.failures.${device} ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1"
+    COMMAND verbs_test --run_test=failures)
 endforeach()
+dapple_guest_test(NAME verbs.iwarp ENVIRONMENT "DAPPLE_TEST_ADAPTER=siw0 1"
+  COMMAND verbs_test --run_test=iwarp)
 # It changes the guest's interfaces, so it is the last to run there.
 dapple_guest_test(NAME verbs.addressing ENVIRONMENT "DAPPLE_TEST_ADAPTER=rxe0 1"
   COMMAND verbs_test --run_test=addressing)

@@ -37,9 +37,8 @@ Owned<Object> own(Object* object, std::string_view action,
 }
 
 // What a queue pair's or shared queue's context pointer points to.
-class EventTarget
-    : public boost::intrusive::list_base_hook<
-          boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+class EventTarget : public boost::intrusive::list_base_hook<
+                        boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
  public:
   // It may be called from inside any device call, so it only takes note.
   virtual void on_async_event(ibv_event_type event) noexcept = 0;

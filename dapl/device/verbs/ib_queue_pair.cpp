@@ -40,6 +40,7 @@ cm::QpInfo IbQueuePair::info() const {
 }
 
 void IbQueuePair::to_init() {
+  port_.require_alive();
   if (initialised_) return;
   ibv_qp_attr change{};
   change.qp_state = IBV_QPS_INIT;

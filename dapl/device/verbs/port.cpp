@@ -246,15 +246,25 @@ void Port::read_events() noexcept {
 
 // A dead device need not flush anything, nor say a word about any one queue pair.
 void Port::die(ibv_event_type cause) noexcept {
+  constexpr std::chrono::milliseconds kFlushAllowance{100};
   if (std::exchange(dead_, true)) return;
+  // When only a queue has failed, the hardware is still working on the others.
+  if (cause != IBV_EVENT_DEVICE_FATAL)
+    flush_by_ = std::chrono::steady_clock::now() + kFlushAllowance;
   reactor_.soon(*this);
   for (EventTarget& queue_pair : queue_pairs_) queue_pair.on_async_event(cause);
 }
 
+std::chrono::milliseconds Port::time_left_to_flush() const {
+  const auto left = flush_by_ - std::chrono::steady_clock::now();
+  return std::max(std::chrono::ceil<std::chrono::milliseconds>(left), {});
+}
+
 void Port::require_alive() const {
   if (!dead_) return;
-  throw Error(failure(DAT_INTERNAL_ERROR),
-              attributes_.name + " has failed or been removed; close the adapter and open it again");
+  throw Error(
+      failure(DAT_INTERNAL_ERROR),
+      attributes_.name + " has failed or been removed; close the adapter and open it again");
 }
 
 void Port::dispatch(const ibv_async_event& event) noexcept {

@@ -1,6 +1,7 @@
 // One open port of an RDMA device: its limits, its addresses and its asynchronous events.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -53,6 +54,8 @@ class Port final : private Readable, private Task {
 
   // A device that has failed or been removed stays dead until the adapter is opened again.
   [[nodiscard]] bool is_dead() const { return dead_; }
+  // Once it is dead, all its queue pairs share one short wait.
+  [[nodiscard]] std::chrono::milliseconds time_left_to_flush() const;
   // Throws Error if it is dead.
   void require_alive() const;
   // The queue pair gets the event that kills the device, unless it has been destroyed by then.
@@ -83,6 +86,7 @@ class Port final : private Readable, private Task {
   Attributes attributes_;
   std::map<std::uint32_t, std::uint32_t> inline_by_segments_;
   boost::intrusive::list<EventTarget, boost::intrusive::constant_time_size<false>> queue_pairs_;
+  std::chrono::steady_clock::time_point flush_by_;
   bool went_down_ = false;
   bool dead_ = false;
   bool reported_dead_ = false;

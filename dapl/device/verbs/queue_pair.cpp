@@ -172,10 +172,9 @@ void QueuePairBase::on_async_event(ibv_event_type event) noexcept {
 std::chrono::milliseconds QueuePairBase::flush_limit() const {
   // A flush takes microseconds. This only bounds the wait for a driver that has stopped working.
   constexpr std::chrono::milliseconds kFlushLimit{2000};
-  if (port_.is_dead()) return {};
   // Soft-iWARP flushes once, as its state changes. It never completes a receive posted after that.
   if (port_.is_soft_iwarp()) return {};
-  return kFlushLimit;
+  return port_.is_dead() ? port_.time_left_to_flush() : kFlushLimit;
 }
 
 void QueuePairBase::enter_error_state() noexcept {

@@ -131,13 +131,19 @@ void SharedReceiveQueue::attend() noexcept {
 void SharedReceiveQueue::serve_claims() noexcept {
   if (!bank_.distribute(receives_->in_hardware())) return;
   Port& port = domain_.port();
-  stall_deadline_ = std::chrono::steady_clock::now() + port.settings().peer_timeout;
+  stall_watched_at_ = std::chrono::steady_clock::now();
+  stall_deadline_ = stall_watched_at_ + port.settings().peer_timeout;
   port.reactor().later(*this);
 }
 
 void SharedReceiveQueue::watch_stall() noexcept {
+  constexpr std::chrono::milliseconds kLongestGap{100};
   if (!bank_.is_stalled()) return;
-  if (std::chrono::steady_clock::now() < stall_deadline_) {
+  const auto now = std::chrono::steady_clock::now();
+  // Time for which this process was itself held up says nothing about the peer.
+  const auto gap = now - std::exchange(stall_watched_at_, now);
+  if (gap > kLongestGap) stall_deadline_ += gap - kLongestGap;
+  if (now < stall_deadline_) {
     domain_.port().reactor().later(*this);
   } else {
     bank_.evict_hoarders();

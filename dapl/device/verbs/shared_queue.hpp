@@ -69,6 +69,7 @@ class SharedReceiveQueue final : public SharedQueue,
   std::uint32_t watermark_ = 0;
   std::uint32_t armed_limit_ = 0;
   std::chrono::steady_clock::time_point look_until_;
+  std::chrono::steady_clock::time_point stall_watched_at_;
   std::chrono::steady_clock::time_point stall_deadline_;
   bool limit_is_watermark_ = false;
   bool fell_below_ = false;

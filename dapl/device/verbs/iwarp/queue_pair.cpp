@@ -46,6 +46,7 @@ cm::QpInfo IwarpQueuePair::info() const {
 }
 
 void IwarpQueuePair::to_init() {
+  port_.require_alive();
   if (initialised_) return;
   ibv_qp_attr change{};
   change.qp_state = IBV_QPS_INIT;

@@ -1,0 +1,35 @@
+// Stands between the provider and rdma-core, to cause faults that the guest's drivers never have
+// and to hit moments that are otherwise a matter of luck. Until asked, it passes every call on.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "cm/address.hpp"
+
+namespace dapple::test {
+
+// That of the endpoint which this process made last.
+ibv_qp& newest_queue_pair();
+// Where this process last had rdma_cm listen.
+cm::Address newest_listener();
+
+// Runs `action` inside the next post of a receive on that device, so under the adapter's lock.
+// If it gives an errno, the driver refuses the post with it.
+void before_next_receive(ibv_context& device, std::function<int()> action);
+void refuse_next_request(ibv_context& device, int error);
+
+// While this lives, the device changes no queue pair's state, and so flushes nothing.
+class DeviceFailure {
+ public:
+  // With no event, reading events fails as it does once a device has been removed.
+  DeviceFailure(ibv_context& device, std::optional<ibv_event_type> event);
+  DeviceFailure(const DeviceFailure&) = delete;
+  DeviceFailure& operator=(const DeviceFailure&) = delete;
+  ~DeviceFailure();
+};
+
+}  // namespace dapple::test
