@@ -311,6 +311,13 @@ BOOST_AUTO_TEST_CASE(an_agent_may_wait_for_completions_and_connection_events) {
   eventually([&] { return script.step == 3; });
 }
 
+void play_idle_requester(const Channel& test) {
+  const Node node;
+  ok(node.endpoint().connect(test.hear<Contact>()));
+  test.await();
+}
+const Role kIdleRequester{"idle requester", play_idle_requester};
+
 void expect_a_polling_agent_to_hear_the_end(bool during_an_accept) {
   struct Script {
     Endpoint endpoint;
@@ -321,22 +328,28 @@ void expect_a_polling_agent_to_hear_the_end(bool during_an_accept) {
   const auto agent = [](DAT_PVOID data, DAT_EVD_HANDLE /*evd*/) {
     Script& own = *static_cast<Script*>(data);
     for (const auto deadline = Clock::now() + 2 * kPatience;
-         own.step < 2 && Clock::now() < deadline;) {
+         own.step < 3 && Clock::now() < deadline;) {
+      // A message, a flush, and the end of the connection.
+      DAT_EVD_HANDLE next = own.step < 2 ? own.endpoint.receives : own.endpoint.connection;
       DAT_EVENT event;
-      if (dat_evd_dequeue(own.endpoint.receives, &event) == DAT_SUCCESS) ++own.step;
+      if (dat_evd_dequeue(next, &event) == DAT_SUCCESS) ++own.step;
     }
   };
   DAT_CNO_HANDLE cno = nullptr;
   ok(dat_cno_create(pair.right.ia, {&script, agent}, &cno));
   ok(dat_evd_modify_cno(pair.b.receives, cno));
   for (unsigned i = 0; i < 2; ++i) ok(pair.b.receive({}, i));
-  ok(pair.left.endpoint().connect(pair.listener.contact));
-  DAT_CR_HANDLE request = pair.listener.next_request();
+  std::optional<Peer> requester;
+  if (during_an_accept) {
+    requester.emplace(kIdleRequester).tell(pair.listener.contact);
+    DAT_CR_HANDLE request = pair.listener.next_request();
+    requester->suspend();
+    ok(pair.right.endpoint().accept(request));
+  }
   ok(pair.a.send({}, 1));
   eventually([&] { return script.step == 1; });
-  if (during_an_accept) ok(pair.right.endpoint().accept(request));
   ok(pair.a.disconnect());
-  eventually([&] { return script.step == 2; });
+  eventually([&] { return script.step == 3; });
 }
 
 BOOST_AUTO_TEST_CASE(an_agent_that_polls_hears_of_its_peers_end) {

@@ -115,7 +115,7 @@ GUARDS = (
     Guard("stop.own-delay-evicts-nobody", VERBS + "shared_queue.cpp", "if (gap > kLongestGap)",
           "if (false)", verbs("iwarp/time_for_which*", SIW)),
     Guard("stop.hoarder-gets-half", VERBS + "iwarp/credit_bank.cpp", "(free() + 1) / 2", "free()",
-          verbs("iwarp/a_stopped_sender_leaves*", SIW)),
+          Test("verbs_logic_test", "credit_bank/a_stopped_sender_holds_half*")),
     Guard("kill.in-mid-store", SOFT + "peer_memory.cpp", "if (neighbour_.check_dead()) return;", "",
           faults("deaths/a_peer_killed_in_mid_store*")),
     Guard("kill.process-id-outlives-it", SOFT + "peer_memory.cpp",

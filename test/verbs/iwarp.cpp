@@ -75,7 +75,7 @@ BOOST_AUTO_TEST_CASE(a_receive_posted_just_after_the_connection_drops_is_flushed
   expect_quiet(endpoint.receives);
 }
 
-// A shared queue with two senders. One has asked for every receive, and was then stopped.
+// A shared queue with two senders. One has asked for receives, and was then stopped.
 struct Hoarded {
   static constexpr auto kPeerTimeout = 1000ms;
 
