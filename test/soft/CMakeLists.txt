@@ -1,7 +1,9 @@
 dapple_test_program(soft_tests rig.cpp channel_test.cpp datagram_test.cpp frames_test.cpp
-                    poller_test.cpp progress_test.cpp rejection_test.cpp ring_test.cpp)
+                    gauge_test.cpp poller_test.cpp progress_test.cpp rejection_test.cpp
+                    ring_test.cpp)
 target_link_libraries(soft_tests PRIVATE dapl dat2)
-target_link_options(soft_tests PRIVATE "LINKER:--wrap=poll")
+target_link_options(soft_tests PRIVATE "LINKER:--wrap=poll"
+                    "LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv")
 add_test(NAME soft COMMAND soft_tests)
 set_tests_properties(soft PROPERTIES LABELS sanitize TIMEOUT 300)
 # In a unity build GCC takes each file for a header, and objects to its private fixtures.

@@ -7,8 +7,8 @@
 namespace dapple::device::soft {
 namespace {
 
-// Two copies through the ring, one on each core, beat one by the kernel, which must pin every page.
-// But what does not fit in the ring needs its sender to go on polling, and a pull does not.
+// Between close cores, two copies through the ring beat one by the kernel, which must pin every
+// page. But what does not fit in the ring needs its sender to go on polling, and a pull does not.
 constexpr std::uint32_t kMinPull = 24 * 1024;
 constexpr std::uint32_t kAlwaysPulled = Ring::kCapacity / 4 * 3;
 // With more requests than this outstanding, the sender is streaming, and will poll.
@@ -17,7 +17,8 @@ constexpr std::uint32_t kShortBurst = 8;
 constexpr std::uint32_t kMaxPrefetched = 3 * 1024;
 // Bounds the time that one direct access holds the adapter's lock.
 constexpr std::uint32_t kMaxDirectStep = 1024 * 1024;
-constexpr std::uint32_t kMaxSmall = Ring::kMaxRecord - sizeof(Header);
+constexpr std::uint32_t kMaxSmall = RingGauge::kLeastSize - 1;
+static_assert(sizeof(Header) + kMaxSmall <= Ring::kMaxRecord);
 constexpr unsigned kFramesPerBatch = 32;
 constexpr unsigned kRecordsPerStep = 64;
 
@@ -127,12 +128,13 @@ Link::Route SharedLink::route(const Work& work) noexcept {
     }
   }
   // An invalidation cannot be done twice, which a failed pull would need.
-  if (work.ticket.length < kMinPull || work.fetches() || opcode == Opcode::send_invalidate ||
+  if (work.ticket.length <= kMaxSmall || work.fetches() || opcode == Opcode::send_invalidate ||
       theirs_.can_pull.load(std::memory_order_relaxed) == 0) {
     return Route::stream;
   }
-  if (work.ticket.length >= kAlwaysPulled) return Route::pull;
-  if (writer_.would_take(work.ticket.length)) return Route::stream;
+  const std::uint32_t length = work.ticket.length;
+  if (length >= kAlwaysPulled || gauge_.chooses_pull(length)) return Route::pull;
+  if (length < kMinPull || writer_.would_take(length)) return Route::stream;
   collect_acks();
   return requester_.outstanding() <= kShortBurst ? Route::pull : Route::stream;
 }
@@ -324,12 +326,19 @@ bool SharedLink::write(Outgoing& frame) noexcept {
     if (record == nullptr) break;
     copy_small(record, head.data(), head_size);
     frame.head_taken(head_size);
-    frame.payload.gather(record + head_size, payload);
+    copy_to_ring(record + head_size, frame.payload, payload);
     writer_.publish(head_size + payload);
     if (records == 0) notify();
   }
   if (records != 1 || frame.pending()) notify();
   return records != 0;
+}
+
+void SharedLink::copy_to_ring(std::byte* to, Cursor& from, std::uint32_t size) noexcept {
+  if (size < RingGauge::kLeastSize) return from.gather(to, size);
+  const Clock::time_point start = Clock::now();
+  from.gather(to, size);
+  gauge_.note_copy(size, Clock::now() - start);
 }
 
 void SharedLink::on_descriptor_ready() noexcept {

@@ -8,6 +8,7 @@
 #include "device/soft/link.hpp"
 #include "device/soft/peer_memory.hpp"
 #include "device/soft/pull.hpp"
+#include "device/soft/ring_gauge.hpp"
 
 namespace dapple::device::soft {
 
@@ -56,6 +57,7 @@ class SharedLink final : public Link, Watcher, Mourner {
   [[gnu::noinline]] bool take_inbound() noexcept;
   [[gnu::always_inline]] inline bool deliver_small() noexcept;
   bool advance_requests() noexcept;
+  void copy_to_ring(std::byte* to, Cursor& from, std::uint32_t size) noexcept;
   Route access_directly(const Work& work) noexcept;
   [[gnu::always_inline]] inline void report_progress() noexcept;
   void notify() const noexcept { neighbour_->ring_if(theirs_.resting, peer_index_); }
@@ -87,6 +89,7 @@ class SharedLink final : public Link, Watcher, Mourner {
   std::optional<int> peer_end_;  // the socket's error, once the peer is known to be gone
   PeerMemory memory_;
   Pull pull_;
+  RingGauge gauge_;
   Descriptor socket_;
 };
 
