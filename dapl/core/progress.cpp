@@ -91,6 +91,8 @@ void Progress::run() noexcept {
   const std::lock_guard guard(lock_);
   while (!stopping_) {
     take_turn(Clock::time_point::max());
+    // An agent may poll for what these bring about.
+    while (!agents_.empty() && !deferred_.empty()) run_calls(deferred_);
     in_agent_ = true;
     run_calls(agents_);
     in_agent_ = false;

@@ -84,7 +84,7 @@ BOOST_AUTO_TEST_CASE(the_slower_the_ring_the_shorter_the_messages_that_are_pulle
 }
 
 BOOST_AUTO_TEST_CASE(the_page_faults_of_one_lap_decide_nothing) {
-  constexpr std::uint32_t kLap = soft::Ring::kCapacity / (16 * 1024);
+  constexpr std::uint32_t kLap = soft::Ring::kCapacity / RingGauge::kLeastSize;
   RingGauge gauge;
   time_copies(gauge, 1000ns, kLap);
   time_copies(gauge, 40ns, RingGauge::kSamples - kLap);

@@ -18,11 +18,14 @@ struct Rejection {
   }
 
   // Follows what is posted with a write to a wrong key and a good one, and gives every status.
-  std::vector<DAT_DTO_COMPLETION_STATUS> conclude() {
+  std::vector<DAT_DTO_COMPLETION_STATUS> conclude(bool target_first = false) {
     const Segment source = initiator_host.segment(kLastWord, 8);
     const Segment good = target_host.segment(kLastWord, 8);
     initiator.post(Opcode::write, source, {good.virtual_address, 8, good.lmr_context ^ 1});
     initiator.post(Opcode::write, source, good);
+    if (target_first) {
+      BOOST_REQUIRE(poll_until({&target_host}, [this] { return target.down_orderly.has_value(); }));
+    }
     BOOST_REQUIRE(poll_until({&initiator_host, &target_host},
                              [this] { return initiator.down_orderly && target.down_orderly; }));
     BOOST_TEST(!*initiator.down_orderly);
@@ -72,6 +75,17 @@ BOOST_AUTO_TEST_CASE(an_answer_behind_a_send_that_has_no_receive_is_still_taken)
                      r.target_host.segment(0, 8));
     BOOST_TEST(r.conclude() == expected, boost::test_tools::per_element());
   }
+}
+
+BOOST_AUTO_TEST_CASE(an_answer_behind_a_send_that_can_no_longer_be_pulled_is_still_taken) {
+  const std::vector expected{DAT_DTO_SUCCESS, DAT_DTO_ERR_REMOTE_ACCESS, DAT_DTO_ERR_FLUSHED,
+                             DAT_DTO_ERR_FLUSHED};
+  constexpr std::uint32_t kLarge = Rejection::kSize / 2;
+  Rejection r(false);
+  r.initiator.receive(8, kLarge);
+  r.target.post(Opcode::send, r.target_host.segment(8, kLarge));
+  r.initiator.post(Opcode::fetch_add, r.initiator_host.segment(0, 8), r.target_host.segment(0, 8));
+  BOOST_TEST(r.conclude(true) == expected, boost::test_tools::per_element());
 }
 
 BOOST_AUTO_TEST_CASE(the_error_waits_for_a_frame_that_is_half_sent) {

@@ -17,7 +17,7 @@ class RingGauge {
   // Shorter messages are neither timed nor pulled.
   static constexpr std::uint32_t kLeastSize = 12 * 1024;
   // Over two laps of the ring, so that the page faults of the first decide nothing.
-  static constexpr std::uint32_t kSamples = 33;
+  static constexpr std::uint32_t kSamples = 43;
   // Pulls say nothing about the ring, and processes move. After this many it gets another trial.
   static constexpr std::uint32_t kPullsPerTrial = 2048;
 

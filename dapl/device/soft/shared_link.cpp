@@ -358,11 +358,13 @@ void SharedLink::on_peer_end(int socket_error) noexcept {
 void SharedLink::finish_after_peer() noexcept {
   constexpr unsigned kMostFrames = Ring::kCapacity / kCacheLine;
   receive(kMostFrames);
-  // Answers to our requests may lie behind a send that has no receive.
+  // Answers to our requests may lie behind a send that has no receive, or can no longer be pulled.
   if (stalled()) {
     refuse_if_stalled();
-    receive(kMostFrames);
+  } else if (!failed() && !between_frames() && frame().header.has(Header::kPull)) {
+    ask_again();
   }
+  receive(kMostFrames);
   collect_acks();
   const std::uint32_t ending = theirs_.ending.load();
   if ((ending & ChannelEnd::kFailed) != 0) {
