@@ -4,8 +4,10 @@ import argparse
 import fnmatch
 import os
 import time
+from contextlib import closing
 from pathlib import Path
 
+from .ballast import Ballast
 from .contest import Contest
 from .contestants import Limit, Setup
 from .external import EXTERNAL
@@ -50,6 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, help=f"default: {ROW_ROUNDS}; {SWEEP_ROUNDS} for a sweep")
     add("--time", type=float, help=f"seconds a reading (default: {ROW_SECONDS}; {SWEEP_SECONDS})")
     add("--cpus", type=cpu_pair, metavar="A,B", help="default: the first two that are allowed")
+    add("--line", type=float, metavar="NS", help="wait for CPUs this far apart (default: as usual)")
     add("--build", type=folder, metavar="DIR", help="measure this build folder as it is")
     add("--ucx", type=folder, metavar="PREFIX", action="append", help="in place of conda-forge's")
     add("--no-install", action="store_true", help="use only the peers that are here")
@@ -59,8 +62,9 @@ def parse_arguments() -> argparse.Namespace:
     for pattern in options.rows:
         if not fnmatch.filter(NAMES, pattern):
             parser.error(f"no row matches '{pattern}'; --list prints their names")
-    if any(value is not None and not value > 0 for value in (options.rounds, options.time)):
-        parser.error("--rounds and --time must be above 0")
+    amounts = (options.rounds, options.time, options.line)
+    if any(value is not None and not value > 0 for value in amounts):
+        parser.error("--rounds, --time and --line must be above 0")
     options.cpus = options.cpus or tuple(sorted(os.sched_getaffinity(0))[:2])
     if len(options.cpus) < 2 and not options.list:
         parser.error("the benchmark needs two CPUs")
@@ -69,7 +73,7 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace, ballast: Ballast) -> int:
     build = options.build or build_release(install=not options.no_install)
     if not (build / "bin/dapple").exists():
         raise BenchError(f"{build} has no bin/dapple")
@@ -82,7 +86,11 @@ def run(options: argparse.Namespace) -> int:
 
     line = Limit(build / "bin/bare_limits", "probe", "cache-line")
     probe_setup = Setup(options.cpus, PROBE_SECONDS)
-    placement = Placement(lambda: line.read(Case("shm", "latency"), 8, probe_setup).typical)
+    placement = Placement(
+        lambda: line.read(Case("shm", "latency"), 8, probe_setup).typical,
+        ballast,
+        (options.line or 0) / 1000,
+    )
     contest = Contest(placement)
     lines: list[Line] = []
     started = time.monotonic()
@@ -102,10 +110,16 @@ def run(options: argparse.Namespace) -> int:
         f"{options.cpus[1]}. Each figure is the median of {row_rounds} rounds ({sweep_rounds} in a "
         "sweep, where libfabric has one). A latency is the median one-way time, unless marked "
         '"mean": `fi_pingpong` gives only means, so it is compared with ours. The best peer is the '
-        "one that gives the worst ratio. The C++ and verbs rows have rounds of their own. The "
-        "others' readings wait for the CPUs' usual placement, and are repeated if it has changed "
-        f"afterwards; {placement.displaced} of {placement.readings} had to be kept without it."
+        "one that gives the worst ratio. The C++ and verbs rows have rounds of their own."
     )
+    if placement.chosen:
+        nearest, farthest = (f"{1000 * pick(placement.chosen):.0f}" for pick in (min, max))
+        distance = nearest if nearest == farthest else f"{nearest} to {farthest}"
+        preface += (
+            " The others' readings wait for a placement of the CPUs at which a cache line crosses "
+            f"in about {distance} ns, and are repeated if it has changed afterwards; "
+            f"{placement.displaced} of {placement.readings} had to be kept without it."
+        )
     print(markdown(lines, preface, contest.failures))
     return 1 if contest.failures else 0
 
@@ -116,7 +130,8 @@ def main() -> int:
         print("\n".join(options.rows))
         return 0
     try:
-        return run(options)
+        with closing(Ballast(options.cpus)) as ballast:
+            return run(options, ballast)
     except (BenchError, ProbeError) as error:
         say(str(error))
         return 1

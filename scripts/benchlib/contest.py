@@ -38,6 +38,8 @@ class Contest:
         """Medians over the rounds. Whoever fails is recorded, and left out of the results."""
         taken: dict[str, list[Reading]] = {each.name: [] for each in contestants}
         self.placement.choose()
+        # Waking an idle CPU is part of what these measure.
+        keep_busy = not (case.wait or case.one_core)
         for number in range(rounds):
             # Nobody always follows the same neighbour.
             for contestant in contestants if number % 2 == 0 else reversed(contestants):
@@ -46,7 +48,7 @@ class Contest:
                 show_progress(f"{label}: round {number + 1} of {rounds}, {contestant.name}")
                 read = partial(contestant.read, case, size, setup)
                 try:
-                    taken[contestant.name].append(self.placement.hold(read))
+                    taken[contestant.name].append(self.placement.hold(read, keep_busy))
                 except BenchError as error:
                     self.fail(f"{label}, {contestant.name}", error)
                     del taken[contestant.name]

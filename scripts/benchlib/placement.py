@@ -9,12 +9,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from .ballast import Ballast
 from .model import BenchError, Reading
 
 PROBES_REMEMBERED = 41
 TOLERANCE = 1.35
 NAP = 0.01  # lets the CPUs idle, and so move
-MOST_NAPS = 20
+MOST_NAPS = 100
 MOST_ATTEMPTS = 4
 
 
@@ -23,20 +24,28 @@ class ProbeError(Exception):
 
 
 class Placement:
-    def __init__(self, probe: Callable[[], float]) -> None:
-        """`probe` gives the time that one cache line takes to cross, now."""
+    def __init__(self, probe: Callable[[], float], ballast: Ballast, wanted: float = 0) -> None:
+        """`probe` gives the time that one cache line takes to cross, now. So does `wanted`."""
         self.probe = probe
+        self.ballast = ballast
+        self.wanted = wanted
+        self.chosen: list[float] = []
         self.recent: deque[float] = deque(maxlen=PROBES_REMEMBERED)
         self.usual = 0.0
         self.readings = 0
         self.displaced = 0
 
     def choose(self) -> None:
-        """Settles on the commonest placement of late, for readings that will be compared."""
-        while len(self.recent) < PROBES_REMEMBERED:
+        """Settles on the wanted placement, or else the commonest of late."""
+        while not self.wanted and len(self.recent) < PROBES_REMEMBERED:
             self.look()
+            self.nap()
+        self.usual = self.wanted or statistics.median_low(self.recent)
+        self.chosen.append(self.usual)
+
+    def nap(self) -> None:
+        with self.ballast.set_to(False):
             time.sleep(NAP)
-        self.usual = statistics.median_low(self.recent)
 
     def look(self) -> float:
         try:
@@ -52,12 +61,16 @@ class Placement:
         for _ in range(MOST_NAPS):
             if self.is_usual():
                 return True
-            time.sleep(NAP)
+            self.nap()
         return False
 
-    def hold(self, read: Callable[[], Reading]) -> Reading:
+    def hold(self, read: Callable[[], Reading], keep_busy: bool = True) -> Reading:
         """Repeats a reading that the CPUs moved under. Its own result has no say in that."""
         self.readings += 1
+        with self.ballast.set_to(keep_busy):
+            return self.read_in_place(read)
+
+    def read_in_place(self, read: Callable[[], Reading]) -> Reading:
         for _ in range(MOST_ATTEMPTS):
             began_well = self.await_usual()
             reading = read()

@@ -2,12 +2,16 @@
 
 import os
 import sys
+import time
+from contextlib import closing
+from pathlib import Path
 from xml.etree import ElementTree
 
 from harness import BUILD, ROOT, ToolTest, main
 
 sys.path.insert(0, str(ROOT / "scripts"))
 
+from benchlib.ballast import Ballast  # noqa: E402
 from benchlib.contestants import Ucx  # noqa: E402
 from benchlib.model import Case, Comparison, Line, Reading, Target, against_best  # noqa: E402
 from benchlib.placement import PROBES_REMEMBERED, Placement  # noqa: E402
@@ -43,12 +47,33 @@ class Bench(ToolTest):
 
     def test_a_reading_is_repeated_only_if_the_cpus_moved(self) -> None:
         usual, far, near = 0.07, 0.26, 0.03
-        probes = [usual] * PROBES_REMEMBERED + [far, usual, near, usual, usual] + [far] * 99
+        probes = [usual] * PROBES_REMEMBERED + [far, usual, near, usual, usual] + [far] * 999
         readings = iter(map(Reading, (1, 9, 5)))
-        placement = Placement(iter(probes).__next__)
+        placement = Placement(iter(probes).__next__, Ballast(()))
         placement.choose()
         self.assertEqual((placement.hold(readings.__next__), placement.displaced), (Reading(9), 0))
         self.assertEqual((placement.hold(readings.__next__), placement.displaced), (Reading(5), 1))
+
+    def test_the_cpus_are_busy_under_a_reading_and_idle_between_tries(self) -> None:
+        ballast = Ballast([min(os.sched_getaffinity(0))])
+        (spinner,) = ballast.spinners
+
+        def await_state(state: str) -> Reading:
+            stat = Path(f"/proc/{spinner.pid}/stat")
+            give_up = time.monotonic() + 60
+            while stat.read_text().rpartition(")")[2].split()[0] != state:
+                self.assertLess(time.monotonic(), give_up)
+                time.sleep(0.01)
+            return Reading(1)
+
+        with closing(ballast):
+            placement = Placement(iter((0.07, 0.26, 0.26)).__next__, ballast, wanted=0.25)
+            placement.choose()
+            await_state("S")
+            placement.hold(lambda: await_state("R"))
+            await_state("S")
+            self.assertEqual(placement.displaced, 0)
+        self.assertEqual(spinner.returncode, 0)
 
     def test_reads_the_columns_of_ucx_perftest(self) -> None:
         text = "size80,50,9,9,9,9,9,9,9\nsize8,  50,0.172,0.3,0.322,23.7,23.7,3000000,2000000\n"
