@@ -66,6 +66,32 @@ BOOST_AUTO_TEST_CASE(records_of_any_size_arrive_whole_and_in_order) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(claiming_and_unsharing_lines_spoils_no_record) {
+  std::mt19937 random(2);
+  unsigned taken = 0;
+  for (int round = 0; round < 400; ++round) {
+    for (auto count = random() % 200; count != 0; --count) {
+      const auto size = static_cast<std::uint32_t>(1 + random() % writer.largest_record());
+      if (!write(std::vector(size, static_cast<std::byte>(1 + random() % 255)))) break;
+      writer.claim_payload(size);
+    }
+    for (auto count = random() % 30; count != 0; --count) {
+      const std::uint64_t start = reader.position();
+      if (reader.take_whole([&](const std::byte* record, std::uint32_t size) {
+            return std::equal(record, record + size, sent.front().begin(), sent.front().end());
+          })) {
+        ++taken;
+        sent.pop_front();
+        reader.unshare(start);
+        consumed = reader.position();
+      } else {
+        BOOST_REQUIRE(read_matches());
+      }
+    }
+  }
+  BOOST_TEST(taken > 1000U);
+}
+
 BOOST_AUTO_TEST_CASE(an_old_payload_never_passes_for_a_record) {
   const auto pass = [this](const std::vector<std::byte>& record) {
     return write(record) && read_matches() && read_matches();

@@ -14,4 +14,14 @@ namespace dapple::device::soft {
 #endif
 }
 
+// On AMD's cores that prefetch does nothing for a line that another core holds too. Stores to such
+// lines then wait their turns, one crossing each.
+inline bool prefetch_skips_shared_lines() noexcept {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace dapple::device::soft

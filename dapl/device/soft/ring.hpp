@@ -85,6 +85,14 @@ class RingWriter {
     const std::byte* next = memory_ + offset();
     for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine) prefetch_for_write(next + at);
   }
+  // The same by stores, which hold up whatever is stored next.
+  void claim_payload(std::uint32_t size) const noexcept {
+    const std::uint32_t span = Ring::span_of(size);
+    if (position_ + span >= end_) return;
+    for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine) {
+      Ring::word_at(memory_ + offset() + at).store(0, std::memory_order_relaxed);
+    }
+  }
   // The reader tends to fetch the line after the one that it polls, so that is taken back too.
   void prefetch_next() const noexcept {
     prefetch_for_write(memory_ + offset());
@@ -149,6 +157,14 @@ class RingReader {
   void prefetch_ahead() const noexcept {
     constexpr std::uint32_t kDistance = 8 * kCacheLine;
     __builtin_prefetch(memory_ + position_ % Ring::kCapacity + kDistance);
+  }
+
+  // Makes the lines from `start` to our position ours alone, so that the writer's prefetches work.
+  // That position must not have been published yet.
+  void unshare(std::uint64_t start) const noexcept {
+    for (; start != position_; start += kCacheLine) {
+      Ring::word_at(memory_ + start % Ring::kCapacity).store(0, std::memory_order_relaxed);
+    }
   }
 
   // What is left of the current record. The writer can still change it, so check only a copy.

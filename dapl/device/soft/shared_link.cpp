@@ -85,7 +85,11 @@ DAT_RETURN SharedLink::quick_send(std::uint32_t length, const Segment& source, s
   notify();
   ++sent_since_receive_;
   if (Ring::span_of(size) != kCacheLine) {
-    if (size <= kMaxPrefetched) writer_.prefetch_payload(size);
+    if (unshares_ && sent_since_receive_ == 1) {
+      writer_.claim_payload(size);
+    } else if (size <= kMaxPrefetched) {
+      writer_.prefetch_payload(size);
+    }
   } else if (sent_since_receive_ > 1) {
     writer_.prefetch_ahead();
   }
@@ -214,7 +218,10 @@ bool SharedLink::take_inbound() noexcept {
   unsigned frames = 0;
   if (flowing() && reader_.between_records()) {
     const unsigned batch = streaming_ ? kFramesPerBatch : 1;
-    for (; frames != batch && deliver_small(); ++frames) {
+    for (std::uint64_t start = reader_.position(); frames != batch && deliver_small(); ++frames) {
+      // In a conversation this would delay the reply.
+      if (unshares_ && (sent_since_receive_ == 0 || frames != 0)) reader_.unshare(start);
+      start = reader_.position();
       if (backlogged_) reader_.prefetch_ahead();
     }
     backlogged_ = frames == kFramesPerBatch;

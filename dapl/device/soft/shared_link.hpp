@@ -86,6 +86,7 @@ class SharedLink final : public Link, Watcher, Mourner {
   bool listening_ = false;           // only a new frame, or a new request, can make work for a poll
   bool ack_wanted_ = false;          // by a frame that has not been reported yet
   bool helps_ = true;
+  bool unshares_ = prefetch_skips_shared_lines();
   std::optional<int> peer_end_;  // the socket's error, once the peer is known to be gone
   PeerMemory memory_;
   Pull pull_;
