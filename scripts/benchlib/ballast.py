@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 # Each byte starts or stops it, and it ends with its pipe.
 SPINNER = """
-import os, select
+import os, select, signal
+signal.signal(signal.SIGINT, signal.SIG_IGN)
 while os.read(0, 1):
     while not select.select([0], [], [], 0)[0]:
         pass
