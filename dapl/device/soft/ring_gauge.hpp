@@ -1,8 +1,8 @@
 // Finds the size from which a pull is quicker than the ring.
 //
-// A pull costs much the same wherever the two processes run. The ring is ten times slower between
-// distant cores than between close ones, and a virtual machine hides which they are. So the writer
-// times its own copies.
+// A pull costs much the same wherever the two processes run. The ring is several times slower
+// between distant cores than between close ones, and a virtual machine hides which they are. So the
+// writer times its own copies.
 #pragma once
 
 #include <algorithm>
