@@ -3,15 +3,17 @@ project(Dapple VERSION 0.1.0 DESCRIPTION "A uDAPL (DAT 2.0) provider" LANGUAGES 
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(BuildSettings)
+include(Layers)
 
 find_package(Threads REQUIRED)
 find_package(Boost 1.81 CONFIG REQUIRED)
 
-foreach(part dat cm dapl tools examples conf)
-  if(EXISTS "${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt")
-    add_subdirectory(${part})
-  endif()
-endforeach()
+add_subdirectory(base)
+add_subdirectory(dat)
+add_subdirectory(cm)
+add_subdirectory(dapl)
+add_subdirectory(tools)
+add_subdirectory(examples)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

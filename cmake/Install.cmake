@@ -5,7 +5,7 @@ set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/Dapple")
 
 set_target_properties(dat_headers PROPERTIES EXPORT_NAME headers)
 install(TARGETS dat2 dat_headers EXPORT DappleTargets)
-install(DIRECTORY dat/include/ TYPE INCLUDE)
+install(DIRECTORY dat/include/ dat/cxx/ TYPE INCLUDE)
 # The library itself is installed by its own folder.
 install(TARGETS dapple_provider LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}" NAMELINK_ONLY)
 

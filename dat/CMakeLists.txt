@@ -1,6 +1,7 @@
 add_library(dat_headers INTERFACE)
 target_include_directories(dat_headers INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cxx>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # libdat2 finds the installed dat.conf from its own place, so that the tree can be moved.

@@ -1,14 +1,6 @@
-add_library(dapple_provider SHARED
-  adapter_calls.cpp
-  connection_calls.cpp
-  edge.cpp
-  endpoint_calls.cpp
-  event_calls.cpp
-  extension_calls.cpp
-  memory_calls.cpp
-  provider.cpp
-  transfer_calls.cpp)
-target_link_libraries(dapple_provider PRIVATE dapl)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(dapple_provider SHARED ${sources})
+target_link_libraries(dapple_provider PRIVATE core)
 set_target_properties(dapple_provider PROPERTIES
   OUTPUT_NAME dapple
   SOVERSION 2

@@ -1,5 +1,5 @@
 // The IA, and the calls that take any handle.
-#include "api/edge.hpp"
+#include "edge.hpp"
 
 namespace dapple::api {
 namespace {

@@ -1,9 +1,9 @@
 // Connecting, service points and connection requests.
 #include <cstring>
 
-#include "api/edge.hpp"
 #include "core/endpoint.hpp"
 #include "core/service_point.hpp"
+#include "edge.hpp"
 
 namespace dapple::api {
 namespace {
@@ -16,18 +16,18 @@ using core::ServicePoint;
 // `position` is that of the size, and the data comes next.
 cm::PrivateData private_data_of(const core::Object& object, DAT_COUNT size, const void* data,
                                 unsigned position) {
-  const std::size_t limit = object.adapter().switchboard().manager().max_private_data();
+  const std::size_t limit = object.adapter().cm_router().manager().max_private_data();
   core::check_limit("the size of the private data", size, static_cast<DAT_COUNT>(limit), position);
   require(size == 0 || data != nullptr, bad_argument(position + 1));
   return {static_cast<const std::byte*>(data), static_cast<std::size_t>(size)};
 }
 
 // It reads no more than the family needs: programs keep IPv4 addresses in 16 bytes.
-cm::Address address_of(const sockaddr* address, unsigned position) {
+Address address_of(const sockaddr* address, unsigned position) {
   const sa_family_t family = required(address, position).sa_family;
   require(family == AF_INET || family == AF_INET6,
           failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED));
-  cm::Address result;
+  Address result;
   std::memcpy(static_cast<void*>(&result), address,
               family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
   return result;
@@ -37,7 +37,7 @@ DAT_RETURN ep_connect(DAT_EP_HANDLE ep, DAT_IA_ADDRESS_PTR address, DAT_CONN_QUA
                       DAT_TIMEOUT timeout, DAT_COUNT size, void* data, DAT_QOS qos,
                       DAT_CONNECT_FLAGS flags) {
   return call<Endpoint>("dat_ep_connect", ep, [&](Endpoint& endpoint) {
-    const cm::Address peer = address_of(address, 2).with_port(0);
+    const Address peer = address_of(address, 2).with_port(0);
     require(timeout != 0, bad_argument(4));
     const cm::PrivateData private_data = private_data_of(endpoint, size, data, 5);
     require(bits(flags) <= (DAT_CONNECT_MULTIPATH_FLAG | DAT_CONNECT_MULTIPATH_REQUIRED_FLAG),
@@ -50,7 +50,7 @@ DAT_RETURN ep_connect(DAT_EP_HANDLE ep, DAT_IA_ADDRESS_PTR address, DAT_CONN_QUA
 DAT_RETURN ep_common_connect(DAT_EP_HANDLE ep, DAT_IA_ADDRESS_PTR address, DAT_TIMEOUT timeout,
                              DAT_COUNT size, void* data) {
   return call<Endpoint>("dat_ep_common_connect", ep, [&](Endpoint& endpoint) {
-    const cm::Address peer = address_of(address, 2);
+    const Address peer = address_of(address, 2);
     require(peer.port() != 0, failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_MALFORMED));
     require(timeout != 0, bad_argument(3));
     endpoint.connect(peer, {peer.port(), true}, timeout, private_data_of(endpoint, size, data, 4));
@@ -75,7 +75,7 @@ DAT_RETURN ep_disconnect(DAT_EP_HANDLE ep, DAT_CLOSE_FLAGS flags) {
 }
 
 ServicePoint& open_service_point(Adapter& adapter, ServicePoint::Setup setup, DAT_EVD_HANDLE evd) {
-  setup.dispatcher = &adapter.get<core::Dispatcher>(evd, DAT_INVALID_HANDLE_EVD_CR);
+  setup.evd = &adapter.get<core::Evd>(evd, DAT_INVALID_HANDLE_EVD_CR);
   return adapter.objects(setup.kind).make<ServicePoint>(adapter, setup);
 }
 
@@ -119,18 +119,18 @@ DAT_RETURN rsp_create(DAT_IA_HANDLE ia, DAT_CONN_QUAL qualifier, DAT_EP_HANDLE e
   });
 }
 
-bool is_own_or_wildcard(const cm::Address& address, const cm::Address& own) {
-  cm::Address wildcard;
+bool is_own_or_wildcard(const Address& address, const Address& own) {
+  Address wildcard;
   wildcard.v6.sin6_family = own.any.sa_family;
-  return cm::same_host(address, own) || cm::same_host(address, wildcard);
+  return same_host(address, own) || same_host(address, wildcard);
 }
 
 DAT_RETURN csp_create(DAT_IA_HANDLE ia, DAT_COMM* comm, DAT_IA_ADDRESS_PTR address,
                       DAT_EVD_HANDLE evd, DAT_CSP_HANDLE* csp) {
   return call<Adapter>("dat_csp_create", ia, [&](Adapter& adapter) {
-    const cm::Address& own = adapter.limits().address;
+    const Address& own = adapter.limits().address;
     const DAT_COMM& wanted = required(comm, 2);
-    const cm::Address local = address_of(address, 3);
+    const Address local = address_of(address, 3);
     DAT_CSP_HANDLE& result = required(csp, 5);
     require(wanted.domain == own.family() && wanted.type == SOCK_STREAM &&
                 (wanted.protocol == 0 || wanted.protocol == IPPROTO_TCP),

@@ -1,9 +1,9 @@
-#include "api/edge.hpp"
+#include "edge.hpp"
 
 #include <new>
 #include <system_error>
 
-#include "support/log.hpp"
+#include "base/log.hpp"
 
 namespace dapple::api {
 namespace {
@@ -33,7 +33,7 @@ DAT_RETURN code_for(std::error_code code) {
 
 DAT_RETURN report(std::string_view call, const std::exception& error,
                   std::string_view subject) noexcept {
-  if (const auto* refusal = dynamic_cast<const core::Refusal*>(&error)) return refusal->code();
+  if (const auto* refusal = dynamic_cast<const core::StatusError*>(&error)) return refusal->code();
   DAT_RETURN code = failure(DAT_INTERNAL_ERROR);
   const char* cause = error.what();
   if (const auto* known = dynamic_cast<const Error*>(&error)) {

@@ -77,7 +77,7 @@ template <typename T, typename Body>
 
 // A call on the data path.
 template <typename T, typename Body>
-[[gnu::always_inline]] inline DAT_RETURN quick_call(DAT_HANDLE handle, Body body) {
+[[gnu::always_inline]] inline DAT_RETURN fast_call(DAT_HANDLE handle, Body body) {
   if (!slot_of(handle).lock->try_lock() && core::enter(handle, T::kKind) == nullptr) [[unlikely]] {
     return bad_handle(T::kBadHandle);
   }
@@ -94,7 +94,7 @@ Parameters& query_output(std::uint64_t mask, std::uint64_t all_fields, Parameter
 
 template <typename T>
 T& required(T* pointer, unsigned position) {
-  if (pointer == nullptr) throw core::Refusal(bad_argument(position));
+  if (pointer == nullptr) throw core::StatusError(bad_argument(position));
   return *pointer;
 }
 

@@ -1,7 +1,7 @@
 // The life of EPs and SRQs.
-#include "api/edge.hpp"
 #include "core/endpoint.hpp"
-#include "core/shared_queue.hpp"
+#include "core/srq.hpp"
+#include "edge.hpp"
 
 namespace dapple::api {
 namespace {
@@ -100,7 +100,7 @@ DAT_RETURN ep_set_watermark(DAT_EP_HANDLE ep, DAT_COUNT soft, DAT_COUNT hard) {
 DAT_RETURN srq_create(DAT_IA_HANDLE ia, DAT_PZ_HANDLE pz, DAT_SRQ_ATTR* attributes,
                       DAT_SRQ_HANDLE* srq) {
   return call<Adapter>("dat_srq_create", ia, [&](Adapter& adapter) {
-    auto& zone = adapter.get<core::Zone>(pz);
+    auto& zone = adapter.get<core::ProtectionZone>(pz);
     DAT_SRQ_HANDLE& result = required(srq, 4);
     result = adapter.make<SharedQueue>(zone, required(attributes, 3)).handle();
     adapter.count(DCNT_IA_SRQ_CREATE);

@@ -1,16 +1,16 @@
 // EVDs and CNOs.
 #include <sched.h>
 
-#include "api/edge.hpp"
+#include "core/cno.hpp"
 #include "core/completion_event.hpp"
-#include "core/notifier.hpp"
+#include "edge.hpp"
 
 namespace dapple::api {
 namespace {
 
 using core::Adapter;
-using core::Dispatcher;
-using core::Notifier;
+using core::Cno;
+using core::Evd;
 
 // The header's DAT_CNO_FIELD_ALL is not the union of the fields.
 constexpr std::uint32_t kAllCnoFields = 0x7;
@@ -19,17 +19,17 @@ DAT_RETURN evd_create(DAT_IA_HANDLE ia, DAT_COUNT length, DAT_CNO_HANDLE cno, DA
                       DAT_EVD_HANDLE* evd) {
   return call<Adapter>("dat_evd_create", ia, [&](Adapter& adapter) {
     DAT_EVD_HANDLE& result = required(evd, 5);
-    auto* notifier = adapter.get_unless_null<Notifier>(cno);
-    auto& dispatcher = adapter.make<Dispatcher>(adapter, length, bits(flags));
-    dispatcher.set_notifier(notifier);
-    adapter.offer_async_dispatcher(dispatcher);
+    auto* notifier = adapter.get_unless_null<Cno>(cno);
+    auto& dispatcher = adapter.make<Evd>(adapter, length, bits(flags));
+    dispatcher.set_cno(notifier);
+    adapter.offer_async_evd(dispatcher);
     adapter.count(DCNT_IA_EVD_CREATE);
     result = dispatcher.handle();
   });
 }
 
 DAT_RETURN evd_free(DAT_EVD_HANDLE evd) {
-  return call<Dispatcher>("dat_evd_free", evd, [&](Dispatcher& dispatcher) {
+  return call<Evd>("dat_evd_free", evd, [&](Evd& dispatcher) {
     require(evd != dispatcher.adapter().async_handle(), bad_state(DAT_INVALID_STATE_EVD_ASYNC));
     require(!dispatcher.in_use(), bad_state(DAT_INVALID_STATE_EVD_IN_USE));
     dispatcher.adapter().count(DCNT_IA_EVD_FREE);
@@ -38,39 +38,38 @@ DAT_RETURN evd_free(DAT_EVD_HANDLE evd) {
 }
 
 DAT_RETURN evd_query(DAT_EVD_HANDLE evd, DAT_EVD_PARAM_MASK mask, DAT_EVD_PARAM* parameters) {
-  return call<Dispatcher>("dat_evd_query", evd, [&](Dispatcher& dispatcher) {
+  return call<Evd>("dat_evd_query", evd, [&](Evd& dispatcher) {
     query_output(bits(mask), DAT_EVD_FIELD_ALL, parameters) = dispatcher.query();
   });
 }
 
 DAT_RETURN evd_modify_cno(DAT_EVD_HANDLE evd, DAT_CNO_HANDLE cno) {
-  return call<Dispatcher>("dat_evd_modify_cno", evd, [&](Dispatcher& dispatcher) {
-    dispatcher.set_notifier(dispatcher.get_unless_null<Notifier>(cno));
+  return call<Evd>("dat_evd_modify_cno", evd, [&](Evd& dispatcher) {
+    dispatcher.set_cno(dispatcher.get_unless_null<Cno>(cno));
   });
 }
 
-template <void (Dispatcher::*kSet)(bool) noexcept, bool kValue>
+template <void (Evd::*kSet)(bool) noexcept, bool kValue>
 DAT_RETURN evd_set(DAT_EVD_HANDLE evd) {
-  return quick_call<Dispatcher>(evd, [](Dispatcher& dispatcher) {
+  return fast_call<Evd>(evd, [](Evd& dispatcher) {
     (dispatcher.*kSet)(kValue);
     return kSuccess;
   });
 }
 
 DAT_RETURN evd_resize(DAT_EVD_HANDLE evd, DAT_COUNT length) {
-  return call<Dispatcher>("dat_evd_resize", evd,
-                          [&](Dispatcher& dispatcher) { dispatcher.resize(length); });
+  return call<Evd>("dat_evd_resize", evd, [&](Evd& dispatcher) { dispatcher.resize(length); });
 }
 
 DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
-  return call<Dispatcher>("dat_evd_post_se", evd, [&](Dispatcher& dispatcher) {
+  return call<Evd>("dat_evd_post_se", evd, [&](Evd& dispatcher) {
     require(bits(required(event, 2).event_number) == DAT_SOFTWARE_EVENT, bad_argument(2));
     dispatcher.post_software_event(event->event_data.software_event_data.pointer);
   });
 }
 
 // Ends a dequeue that found nothing. With more processes than cores, the peer may need this one.
-[[gnu::noinline]] DAT_RETURN leave_empty(Dispatcher& dispatcher, DAT_RETURN status) noexcept {
+[[gnu::noinline]] DAT_RETURN leave_empty(Evd& dispatcher, DAT_RETURN status) noexcept {
   const bool should_yield = dispatcher.note_empty();
   dispatcher.lock().unlock();
   if (should_yield) ::sched_yield();
@@ -81,9 +80,9 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
   const core::Slot& slot = slot_of(evd);
   if (slot.kind.load(std::memory_order_relaxed) != Kind::evd) {
     slot.lock->unlock();
-    return bad_handle(Dispatcher::kBadHandle);
+    return bad_handle(Evd::kBadHandle);
   }
-  auto& dispatcher = static_cast<Dispatcher&>(*slot.object);
+  auto& dispatcher = static_cast<Evd&>(*slot.object);
   const DAT_RETURN status = event == nullptr ? bad_argument(2) : dispatcher.dequeue(*event);
   if (DAT_GET_TYPE(status) == DAT_QUEUE_EMPTY) return leave_empty(dispatcher, status);
   dispatcher.lock().unlock();
@@ -91,7 +90,7 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
 }
 
 [[gnu::noinline]] DAT_RETURN dequeue_contended(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
-  if (core::enter(evd, Kind::evd) == nullptr) return bad_handle(Dispatcher::kBadHandle);
+  if (core::enter(evd, Kind::evd) == nullptr) return bad_handle(Evd::kBadHandle);
   return dequeue_entered(evd, event);
 }
 
@@ -99,7 +98,7 @@ DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
   if (!slot_of(evd).lock->try_lock()) [[unlikely]] {
     return dequeue_contended(evd, event);
   }
-  Dispatcher* dispatcher = slot_of(evd).completions;
+  Evd* dispatcher = slot_of(evd).completions;
   if (dispatcher == nullptr || event == nullptr) [[unlikely]] {
     return dequeue_entered(evd, event);
   }
@@ -111,7 +110,7 @@ DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
 
 DAT_RETURN evd_wait(DAT_EVD_HANDLE evd, DAT_TIMEOUT timeout, DAT_COUNT threshold, DAT_EVENT* event,
                     DAT_COUNT* more) {
-  return quick_call<Dispatcher>(evd, [&](Dispatcher& dispatcher) {
+  return fast_call<Evd>(evd, [&](Evd& dispatcher) {
     return event == nullptr ? bad_argument(4) : dispatcher.wait(timeout, threshold, *event, more);
   });
 }
@@ -119,7 +118,7 @@ DAT_RETURN evd_wait(DAT_EVD_HANDLE evd, DAT_TIMEOUT timeout, DAT_COUNT threshold
 DAT_RETURN cno_create(DAT_IA_HANDLE ia, DAT_OS_WAIT_PROXY_AGENT agent, DAT_CNO_HANDLE* cno) {
   return call<Adapter>("dat_cno_create", ia, [&](Adapter& adapter) {
     DAT_CNO_HANDLE& result = required(cno, 3);
-    result = adapter.make<Notifier>(adapter, agent).handle();
+    result = adapter.make<Cno>(adapter, agent).handle();
   });
 }
 
@@ -127,33 +126,32 @@ DAT_RETURN cno_fd_create(DAT_IA_HANDLE ia, DAT_FD* descriptor, DAT_CNO_HANDLE* c
   return call<Adapter>("dat_cno_fd_create", ia, [&](Adapter& adapter) {
     DAT_FD& descriptor_result = required(descriptor, 2);
     DAT_CNO_HANDLE& result = required(cno, 3);
-    const auto& notifier = adapter.make<Notifier>(adapter, Notifier::WithDescriptor{});
+    const auto& notifier = adapter.make<Cno>(adapter, Cno::WithDescriptor{});
     descriptor_result = notifier.query().proxy.fd;
     result = notifier.handle();
   });
 }
 
 DAT_RETURN cno_free(DAT_CNO_HANDLE cno) {
-  return call<Notifier>("dat_cno_free", cno, [](Notifier& notifier) {
-    require(!notifier.has_dispatchers(), bad_state(DAT_INVALID_STATE_CNO_IN_USE));
+  return call<Cno>("dat_cno_free", cno, [](Cno& notifier) {
+    require(!notifier.has_evds(), bad_state(DAT_INVALID_STATE_CNO_IN_USE));
     destroy(notifier);
   });
 }
 
 DAT_RETURN cno_modify_agent(DAT_CNO_HANDLE cno, DAT_OS_WAIT_PROXY_AGENT agent) {
-  return call<Notifier>("dat_cno_modify_agent", cno,
-                        [&](Notifier& notifier) { notifier.set_agent(agent); });
+  return call<Cno>("dat_cno_modify_agent", cno, [&](Cno& notifier) { notifier.set_agent(agent); });
 }
 
 DAT_RETURN cno_query(DAT_CNO_HANDLE cno, DAT_CNO_PARAM_MASK mask, DAT_CNO_PARAM* parameters) {
-  return call<Notifier>("dat_cno_query", cno, [&](Notifier& notifier) {
+  return call<Cno>("dat_cno_query", cno, [&](Cno& notifier) {
     query_output(bits(mask), kAllCnoFields, parameters) = notifier.query();
   });
 }
 
 DAT_RETURN cno_wait(DAT_CNO_HANDLE cno, DAT_TIMEOUT timeout, DAT_EVD_HANDLE* evd) {
   try {
-    return quick_call<Notifier>(cno, [&](Notifier& notifier) {
+    return fast_call<Cno>(cno, [&](Cno& notifier) {
       return evd == nullptr ? bad_argument(3) : notifier.wait(timeout, *evd);
     });
   } catch (const std::exception& error) {
@@ -170,10 +168,10 @@ void add_event_calls(DAT_PROVIDER& table) {
   table.evd_free_func = evd_free;
   table.evd_query_func = evd_query;
   table.evd_modify_cno_func = evd_modify_cno;
-  table.evd_enable_func = evd_set<&Dispatcher::set_enabled, true>;
-  table.evd_disable_func = evd_set<&Dispatcher::set_enabled, false>;
-  table.evd_set_unwaitable_func = evd_set<&Dispatcher::set_waitable, false>;
-  table.evd_clear_unwaitable_func = evd_set<&Dispatcher::set_waitable, true>;
+  table.evd_enable_func = evd_set<&Evd::set_enabled, true>;
+  table.evd_disable_func = evd_set<&Evd::set_enabled, false>;
+  table.evd_set_unwaitable_func = evd_set<&Evd::set_waitable, false>;
+  table.evd_clear_unwaitable_func = evd_set<&Evd::set_waitable, true>;
   table.evd_resize_func = evd_resize;
   table.evd_post_se_func = evd_post_se;
   table.evd_dequeue_func = evd_dequeue;

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <span>
 
-#include "api/edge.hpp"
 #include "core/address_handle.hpp"
 #include "core/endpoint.hpp"
+#include "edge.hpp"
 
 namespace dapple::api {
 namespace {
@@ -22,7 +22,7 @@ DAT_RETURN post_atomic(DAT_EP_HANDLE ep, Opcode opcode, va_list arguments) noexc
   device::Request request = make_request(opcode, 1, result, cookie, va_arg(arguments, DAT_UINT32));
   request.operand = operand;
   request.swap = swap;
-  return quick_call<Endpoint>(
+  return fast_call<Endpoint>(
       ep, [&](Endpoint& endpoint) { return endpoint.post_atomic(request, remote); });
 }
 
@@ -35,7 +35,7 @@ DAT_RETURN post_write_immediate(DAT_EP_HANDLE ep, va_list arguments) noexcept {
   device::Request request =
       make_request(Opcode::write_immediate, count, segments, cookie, va_arg(arguments, DAT_UINT32));
   request.immediate = immediate;
-  return quick_call<Endpoint>(
+  return fast_call<Endpoint>(
       ep, [&](Endpoint& endpoint) { return endpoint.post_write(request, remote); });
 }
 
@@ -59,7 +59,7 @@ template <Opcode kOpcode>
   request.immediate = kOpcode == Opcode::send_immediate ? va_arg(arguments, DAT_UINT32) : 0;
   request.flags = va_arg(arguments, DAT_UINT32);
   request.remote_address = request.operand = request.swap = 0;
-  return quick_call<Endpoint>(ep, [&](Endpoint& endpoint) {
+  return fast_call<Endpoint>(ep, [&](Endpoint& endpoint) {
     if (endpoint.address_again(request, address)) [[likely]] {
       return endpoint.submit(request, DCNT_EP_POST_SEND_UD);
     }
@@ -74,14 +74,14 @@ DAT_RETURN inject(DAT_EP_HANDLE ep, va_list arguments) noexcept {
   const auto size = va_arg(arguments, DAT_SEG_LENGTH);
   const auto* address = va_arg(arguments, const DAT_IB_ADDR_HANDLE*);
   const auto* immediate = va_arg(arguments, const DAT_UINT32*);
-  return quick_call<Endpoint>(
+  return fast_call<Endpoint>(
       ep, [&](Endpoint& endpoint) { return endpoint.inject(data, size, address, immediate); });
 }
 
 core::AddressHandle& destination_of(const Endpoint& endpoint, const DAT_IB_ADDR_HANDLE* address) {
   require(endpoint.is_datagram(), endpoint.not_datagram());
   core::AddressHandle* found = endpoint.find_destination(&required(address, 2));
-  if (found == nullptr) throw core::Refusal(bad_handle(DAT_INVALID_HANDLE2));
+  if (found == nullptr) throw core::StatusError(bad_handle(DAT_INVALID_HANDLE2));
   return *found;
 }
 
@@ -147,8 +147,8 @@ std::span<DAT_UINT64> counters_of(core::Object& object, Kind kind) {
   switch (kind) {
     case Kind::ia: return static_cast<Adapter&>(object).counters();
     case Kind::ep: return static_cast<Endpoint&>(object).counters();
-    case Kind::evd: return static_cast<core::Dispatcher&>(object).counters();
-    default: throw core::Refusal(bad_handle(DAT_INVALID_HANDLE1));
+    case Kind::evd: return static_cast<core::Evd&>(object).counters();
+    default: throw core::StatusError(bad_handle(DAT_INVALID_HANDLE1));
   }
 }
 

@@ -1,34 +1,34 @@
 // PZs, LMRs and RMRs.
 #include <span>
 
-#include "api/edge.hpp"
 #include "core/endpoint.hpp"
 #include "core/memory.hpp"
+#include "edge.hpp"
 
 namespace dapple::api {
 namespace {
 
 using core::Adapter;
+using core::ProtectionZone;
 using core::Region;
 using core::Window;
-using core::Zone;
 
 DAT_RETURN pz_create(DAT_IA_HANDLE ia, DAT_PZ_HANDLE* pz) {
   return call<Adapter>("dat_pz_create", ia, [&](Adapter& adapter) {
     DAT_PZ_HANDLE& result = required(pz, 2);
-    result = adapter.make<Zone>(adapter).handle();
+    result = adapter.make<ProtectionZone>(adapter).handle();
     adapter.count(DCNT_IA_PZ_CREATE);
   });
 }
 
 DAT_RETURN pz_query(DAT_PZ_HANDLE pz, DAT_PZ_PARAM_MASK mask, DAT_PZ_PARAM* parameters) {
-  return call<Zone>("dat_pz_query", pz, [&](Zone& zone) {
+  return call<ProtectionZone>("dat_pz_query", pz, [&](ProtectionZone& zone) {
     query_output(bits(mask), DAT_PZ_FIELD_ALL, parameters) = {zone.adapter().consumer_handle()};
   });
 }
 
 DAT_RETURN pz_free(DAT_PZ_HANDLE pz) {
-  return call<Zone>("dat_pz_free", pz, [](Zone& zone) {
+  return call<ProtectionZone>("dat_pz_free", pz, [](ProtectionZone& zone) {
     require(!zone.in_use(), bad_state(DAT_INVALID_STATE_PZ_IN_USE));
     zone.adapter().count(DCNT_IA_PZ_FREE);
     destroy(zone);
@@ -45,7 +45,7 @@ DAT_RETURN lmr_create(DAT_IA_HANDLE ia, DAT_MEM_TYPE type, DAT_REGION_DESCRIPTIO
                       DAT_VA_TYPE va_type, DAT_LMR_HANDLE* lmr, DAT_LMR_CONTEXT* lmr_context,
                       DAT_RMR_CONTEXT* rmr_context, DAT_VLEN* size, DAT_VADDR* address) {
   return call<Adapter>("dat_lmr_create", ia, [&](Adapter& adapter) {
-    auto& zone = adapter.get<Zone>(pz);
+    auto& zone = adapter.get<ProtectionZone>(pz);
     require_virtual_addresses(bits(va_type), 7);
     DAT_LMR_HANDLE& result = required(lmr, 8);
     const auto& region =
@@ -89,7 +89,7 @@ DAT_RETURN lmr_sync(DAT_IA_HANDLE ia, const DAT_LMR_TRIPLET* segments, DAT_VLEN 
 
 template <device::WindowScope kScope>
 DAT_RETURN rmr_create(DAT_PZ_HANDLE pz, DAT_RMR_HANDLE* rmr) {
-  return call<Zone>("dat_rmr_create", pz, [&](Zone& zone) {
+  return call<ProtectionZone>("dat_rmr_create", pz, [&](ProtectionZone& zone) {
     DAT_RMR_HANDLE& result = required(rmr, 2);
     result = zone.adapter().make<Window>(zone, kScope).handle();
     zone.adapter().count(DCNT_IA_RMR_CREATE);

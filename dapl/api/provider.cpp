@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "api/edge.hpp"
+#include "edge.hpp"
 
 namespace dapple::api {
 namespace {

@@ -1,8 +1,8 @@
 // Posting. The send, write and receive of one segment from the last region used call only the
 // device; whatever else happens leaves by a tail call, so that their registers are not saved.
-#include "api/edge.hpp"
 #include "core/endpoint.hpp"
-#include "core/shared_queue.hpp"
+#include "core/srq.hpp"
+#include "edge.hpp"
 
 namespace dapple::api {
 namespace {
@@ -17,9 +17,9 @@ using device::Opcode;
 #define DAPPLE_SLOW_PATH [[gnu::noipa]]
 #endif
 
-DAPPLE_SLOW_PATH DAT_RETURN leave_refused(core::QuickPath& path, Opcode opcode,
+DAPPLE_SLOW_PATH DAT_RETURN leave_refused(core::FastPath& path, Opcode opcode,
                                           DAT_EP_COUNTERS counter, DAT_RETURN result) noexcept {
-  const DAT_RETURN status = path.queue_pair->take_back(opcode, result);
+  const DAT_RETURN status = path.queue_pair->undo_post(opcode, result);
   --path.counters[counter];
   path.counters[counter + 1U] -= path.last_length;
   path.lock->unlock();
@@ -33,7 +33,7 @@ DAPPLE_SLOW_PATH DAT_RETURN leave_contended(core::Lock& lock) noexcept {
 
 // The post is counted ahead, so that only `path` has to outlast the device's call.
 template <typename Post>
-[[gnu::always_inline]] inline DAT_RETURN post_and_leave(core::QuickPath& path, Opcode opcode,
+[[gnu::always_inline]] inline DAT_RETURN post_and_leave(core::FastPath& path, Opcode opcode,
                                                         DAT_EP_COUNTERS counter,
                                                         std::uint64_t length, Post post) noexcept {
   path.count(counter, length);
@@ -68,7 +68,7 @@ DAT_RETURN ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segm
   if (!slot_of(ep).lock->try_lock()) [[unlikely]] {
     return send_contended(ep, count, segments, cookie, bits(flags));
   }
-  core::QuickPath& path = *slot_of(ep).quick_path;
+  core::FastPath& path = *slot_of(ep).fast_path;
   std::uint64_t length = 0;
   if (count != 1 || segments == nullptr || !path.sources.covers(*segments, length) ||
       bits(flags) > core::kAllCompletionFlags) [[unlikely]] {
@@ -76,8 +76,8 @@ DAT_RETURN ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segm
   }
   return post_and_leave(path, Opcode::send, DCNT_EP_POST_SEND, length,
                         [&](device::QueuePair& queue_pair) {
-                          return queue_pair.quick_send(static_cast<std::uint32_t>(length),
-                                                       *segments, cookie.as_64, bits(flags));
+                          return queue_pair.post_send_fast(static_cast<std::uint32_t>(length),
+                                                           *segments, cookie.as_64, bits(flags));
                         });
 }
 
@@ -102,7 +102,7 @@ DAT_RETURN ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segm
   if (!slot_of(ep).lock->try_lock()) [[unlikely]] {
     return receive_contended(ep, count, segments, cookie);
   }
-  core::QuickPath& path = *slot_of(ep).quick_path;
+  core::FastPath& path = *slot_of(ep).fast_path;
   std::uint64_t length = 0;
   if (count != 1 || segments == nullptr || !path.receive_buffers.covers(*segments, length))
       [[unlikely]] {
@@ -110,8 +110,8 @@ DAT_RETURN ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segm
   }
   return post_and_leave(path, Opcode::receive, DCNT_EP_POST_RECV, length,
                         [&](device::QueuePair& queue_pair) {
-                          return queue_pair.quick_receive(static_cast<std::uint32_t>(length),
-                                                          *segments, cookie.as_64);
+                          return queue_pair.post_receive_fast(static_cast<std::uint32_t>(length),
+                                                              *segments, cookie.as_64);
                         });
 }
 
@@ -123,7 +123,7 @@ DAT_RETURN ep_post_send_with_invalidate(DAT_EP_HANDLE ep, DAT_COUNT count,
       make_request(bits(invalidate) != 0 ? Opcode::send_invalidate : Opcode::send, count, segments,
                    cookie, bits(flags));
   request.remote_key = context;
-  return quick_call<Endpoint>(ep, [&](Endpoint& endpoint) { return endpoint.post_send(request); });
+  return fast_call<Endpoint>(ep, [&](Endpoint& endpoint) { return endpoint.post_send(request); });
 }
 
 DAPPLE_SLOW_PATH DAT_RETURN write_entered(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -149,7 +149,7 @@ DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET
   if (!slot_of(ep).lock->try_lock()) [[unlikely]] {
     return write_contended(ep, count, segments, cookie, remote, bits(flags));
   }
-  core::QuickPath& path = *slot_of(ep).quick_path;
+  core::FastPath& path = *slot_of(ep).fast_path;
   std::uint64_t length = 0;
   if (count != 1 || segments == nullptr || !path.sources.covers(*segments, length) ||
       remote == nullptr || length > remote->segment_length ||
@@ -158,7 +158,7 @@ DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET
   }
   return post_and_leave(
       path, Opcode::write, DCNT_EP_POST_WRITE, length, [&](device::QueuePair& queue_pair) {
-        return queue_pair.quick_write(*segments, *remote, cookie.as_64, bits(flags));
+        return queue_pair.post_write_fast(*segments, *remote, cookie.as_64, bits(flags));
       });
 }
 
@@ -167,7 +167,7 @@ DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET
 DAT_RETURN ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
                              DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
                              DAT_COMPLETION_FLAGS flags) noexcept {
-  return quick_call<Endpoint>(ep, [&](Endpoint& endpoint) {
+  return fast_call<Endpoint>(ep, [&](Endpoint& endpoint) {
     device::Request request = make_request(Opcode::read, count, segments, cookie, bits(flags));
     return endpoint.post_read(request, remote);
   });
@@ -176,7 +176,7 @@ DAT_RETURN ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET*
 DAT_RETURN ep_post_rdma_read_to_rmr(DAT_EP_HANDLE ep, const DAT_RMR_TRIPLET* local,
                                     DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
                                     DAT_COMPLETION_FLAGS flags) noexcept {
-  return quick_call<Endpoint>(ep, [&](Endpoint& endpoint) {
+  return fast_call<Endpoint>(ep, [&](Endpoint& endpoint) {
     if (local == nullptr) return bad_argument(2);
     DAT_LMR_TRIPLET segment{};
     const DAT_RETURN status = endpoint.adapter().memory().resolve(*local, segment);
@@ -188,7 +188,7 @@ DAT_RETURN ep_post_rdma_read_to_rmr(DAT_EP_HANDLE ep, const DAT_RMR_TRIPLET* loc
 
 DAT_RETURN srq_post_recv(DAT_SRQ_HANDLE srq, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
                          DAT_DTO_COOKIE cookie) noexcept {
-  return quick_call<core::SharedQueue>(srq, [&](core::SharedQueue& queue) {
+  return fast_call<core::SharedQueue>(srq, [&](core::SharedQueue& queue) {
     return queue.post_receive(segments, static_cast<std::uint32_t>(count), cookie.as_64);
   });
 }

@@ -48,7 +48,7 @@ Adapter::Adapter(const Identity& identity, PooledLock& lock)
     : Object(*this, *identity.provider, *lock, kKind),
       pooled_lock_(std::move(lock)),
       identity_(identity),
-      switchboard_(*pooled_lock_) {}
+      cm_router_(*pooled_lock_) {}
 
 void Adapter::start(DAT_COUNT async_length, DAT_EVD_HANDLE& async_handle) {
   const bool exists_elsewhere = async_handle == DAT_EVD_ASYNC_EXISTS;
@@ -62,11 +62,11 @@ void Adapter::start(DAT_COUNT async_length, DAT_EVD_HANDLE& async_handle) {
   limits_ = &device_->attributes();
   address_ = limits_->address;
   name_attributes();
-  switchboard_.start(device_->create_connection_manager(switchboard_));
-  progress_.emplace(lock(), *device_, switchboard_.manager());
+  cm_router_.start(device_->create_connection_manager(cm_router_));
+  progress_.emplace(lock(), *device_, cm_router_.manager());
 
   if (async_handle == nullptr) {
-    offer_async_dispatcher(make<Dispatcher>(*this, std::max(async_length, 1), DAT_EVD_ASYNC_FLAG));
+    offer_async_evd(make<Evd>(*this, std::max(async_length, 1), DAT_EVD_ASYNC_FLAG));
     async_handle = async_events_.handle();
   } else if (exists_elsewhere) {
     async_handle = DAT_EVD_OUT_OF_SCOPE;
@@ -85,7 +85,7 @@ Adapter::~Adapter() {
   discarder_.reset();
   memory_.free_all();
   if (progress_) progress_->stop();
-  switchboard_.stop();
+  cm_router_.stop();
 }
 
 bool Adapter::has_consumer_objects() noexcept {
@@ -97,11 +97,11 @@ bool Adapter::has_consumer_objects() noexcept {
   const auto is_consumers_endpoint = [](const Object& object) {
     return static_cast<const Endpoint&>(object).claim() != Claim::provider;
   };
-  const auto is_consumers_dispatcher = [this](const Object& object) {
+  const auto is_consumers_evd = [this](const Object& object) {
     return object.handle() != async_handle();
   };
   return std::any_of(objects(Kind::ep).begin(), objects(Kind::ep).end(), is_consumers_endpoint) ||
-         std::any_of(objects(Kind::evd).begin(), objects(Kind::evd).end(), is_consumers_dispatcher);
+         std::any_of(objects(Kind::evd).begin(), objects(Kind::evd).end(), is_consumers_evd);
 }
 
 void Adapter::close(bool graceful) {
@@ -130,10 +130,10 @@ DAT_IA_HANDLE Adapter::consumer_handle() noexcept {
   return consumer_handle_ != nullptr ? consumer_handle_ : handle();
 }
 
-void Adapter::offer_async_dispatcher(const Dispatcher& dispatcher) {
-  if (async_handle() != nullptr || !dispatcher.takes(DAT_EVD_ASYNC_FLAG)) return;
+void Adapter::offer_async_evd(const Evd& evd) {
+  if (async_handle() != nullptr || !evd.takes(DAT_EVD_ASYNC_FLAG)) return;
   async_events_ =
-      EventTarget(*this, dispatcher.handle(), DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC);
+      EventTarget(*this, evd.handle(), DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC);
 }
 
 void Adapter::post_async(DAT_EVENT_NUMBER number, DAT_HANDLE subject, DAT_COUNT reason,
@@ -141,7 +141,7 @@ void Adapter::post_async(DAT_EVENT_NUMBER number, DAT_HANDLE subject, DAT_COUNT 
   count(DCNT_IA_ASYNC_ERROR);
   if (number == DAT_ASYNC_ERROR_EP_BROKEN) count(DCNT_IA_ASYNC_QP_ERROR);
   if (number == DAT_ASYNC_ERROR_EVD_OVERFLOW) count(DCNT_IA_ASYNC_CQ_ERROR);
-  Notice notice;
+  QueuedEvent notice;
   notice.event.event_number = number;
   notice.event.event_data.asynch_error_event_data = {subject, reason};
   if (progress_) async_events_.post(*this, notice, spare);

@@ -7,12 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "core/cm_router.hpp"
 #include "core/counters.hpp"
-#include "core/dispatcher.hpp"
+#include "core/evd.hpp"
 #include "core/memory.hpp"
 #include "core/object.hpp"
 #include "core/progress.hpp"
-#include "core/switchboard.hpp"
 #include "device/device.hpp"
 
 namespace dapple::core {
@@ -49,7 +49,7 @@ class Adapter final : public Object, private device::DeviceObserver {
     return std::min(limits_->max_segments, kMaxSegments);
   }
   [[nodiscard]] Progress& progress() noexcept { return *progress_; }
-  [[nodiscard]] Switchboard& switchboard() noexcept { return switchboard_; }
+  [[nodiscard]] CmRouter& cm_router() noexcept { return cm_router_; }
   [[nodiscard]] MemoryMap& memory() noexcept { return memory_; }
   // For the completions of endpoints that have no EVD.
   [[nodiscard]] device::CompletionQueue& discarding_queue();
@@ -70,7 +70,7 @@ class Adapter final : public Object, private device::DeviceObserver {
 
   [[nodiscard]] DAT_EVD_HANDLE async_handle() const noexcept { return async_events_.handle(); }
   // Makes this the asynchronous EVD, if it is fit and the adapter was opened without one.
-  void offer_async_dispatcher(const Dispatcher& dispatcher);
+  void offer_async_evd(const Evd& evd);
   void post_async(DAT_EVENT_NUMBER number, DAT_HANDLE subject, DAT_COUNT reason,
                   Notices* spare = nullptr) noexcept;
 
@@ -93,10 +93,10 @@ class Adapter final : public Object, private device::DeviceObserver {
   MemoryMap memory_;
   Identity identity_;
   DAT_IA_HANDLE consumer_handle_ = nullptr;
-  cm::Address address_;
+  Address address_;
   AdapterCounters counters_{};
   std::unique_ptr<device::Device> device_;
-  Switchboard switchboard_;
+  CmRouter cm_router_;
   std::optional<Progress> progress_;
   std::unique_ptr<Discarder> discarder_;
   std::array<Owner, static_cast<std::size_t>(Kind::ah)> objects_;

@@ -155,7 +155,7 @@ void Adapter::describe(DAT_PROVIDER_ATTR& attributes) {
   attributes.dat_qos_supported = DAT_QOS_BEST_EFFORT;
   attributes.completion_flags_supported = static_cast<DAT_COMPLETION_FLAGS>(kAllCompletionFlags);
   attributes.max_private_data_size =
-      static_cast<DAT_COUNT>(switchboard_.manager().max_private_data());
+      static_cast<DAT_COUNT>(cm_router_.manager().max_private_data());
   attributes.ep_creator = DAT_PSP_CREATES_EP_IFASKED;
   attributes.pz_support = DAT_PZ_UNIQUE;
   attributes.optimal_buffer_alignment = 64;

@@ -45,7 +45,7 @@ std::uint32_t address_checksum(const AddressLayout& layout) {
 
 }  // namespace
 
-AddressHandle::AddressHandle(Zone& zone, std::unique_ptr<cm::AddressHandle> handle,
+AddressHandle::AddressHandle(ProtectionZone& zone, std::unique_ptr<cm::AddressHandle> handle,
                              std::shared_ptr<PrivateBuffer> private_data)
     : Object(zone, kKind),
       zone_(&zone),
@@ -53,11 +53,11 @@ AddressHandle::AddressHandle(Zone& zone, std::unique_ptr<cm::AddressHandle> hand
       private_data_(std::move(private_data)) {}
 
 DAT_IB_ADDR_HANDLE AddressHandle::describe(std::uint32_t qpn,
-                                           const cm::Address& address) const noexcept {
+                                           const Address& address) const noexcept {
   DAT_IB_ADDR_HANDLE result{};
   result.ah = static_cast<ibv_ah*>(handle());
   result.qpn = qpn;
-  const cm::Address peer = address.with_port(0);
+  const Address peer = address.with_port(0);
   std::memcpy(&result.ia_addr, &peer, peer.size());
   return result;
 }

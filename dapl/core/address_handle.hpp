@@ -5,13 +5,13 @@
 
 #include <memory>
 
-#include "core/notice.hpp"
 #include "core/object.hpp"
+#include "core/queued_event.hpp"
 #include "device/device.hpp"
 
 namespace dapple::core {
 
-class Zone;
+class ProtectionZone;
 
 // It belongs to a zone, and serves every UD endpoint there.
 class AddressHandle final : public Object {
@@ -19,25 +19,25 @@ class AddressHandle final : public Object {
   static constexpr Kind kKind = Kind::ah;
 
   // `private_data`, which may be null, is that of the event which announces the handle.
-  AddressHandle(Zone& zone, std::unique_ptr<cm::AddressHandle> handle,
+  AddressHandle(ProtectionZone& zone, std::unique_ptr<cm::AddressHandle> handle,
                 std::shared_ptr<PrivateBuffer> private_data);
 
-  [[nodiscard]] const Zone* zone() const noexcept { return zone_; }
+  [[nodiscard]] const ProtectionZone* zone() const noexcept { return zone_; }
   [[nodiscard]] device::AddressHandle& device() const noexcept {
     return static_cast<device::AddressHandle&>(*handle_);
   }
   [[nodiscard]] DAT_IB_ADDR_HANDLE describe(std::uint32_t qpn,
-                                            const cm::Address& address) const noexcept;
+                                            const Address& address) const noexcept;
 
  private:
-  const Zone* zone_;
+  const ProtectionZone* zone_;
   std::unique_ptr<cm::AddressHandle> handle_;
   std::shared_ptr<PrivateBuffer> private_data_;
 };
 
 struct DatagramAddress {
   cm::QpInfo info;
-  cm::Address adapter;
+  Address adapter;
 };
 
 DAPPLE_UD_ADDRESS encode_address(const DatagramAddress& address);

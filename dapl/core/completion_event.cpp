@@ -49,8 +49,7 @@ void describe_datagram(const Completion& completion, DAT_EVENT& event) {
 
 }  // namespace
 
-void describe_special(const Dispatcher& dispatcher, const Completion& completion,
-                      DAT_EVENT& event) noexcept {
+void describe_special(const Evd& evd, const Completion& completion, DAT_EVENT& event) noexcept {
   if ((completion.flags & Completion::kDatagram) != 0) {
     describe_datagram(completion, event);
     return;
@@ -91,7 +90,7 @@ void describe_special(const Dispatcher& dispatcher, const Completion& completion
       data.operation = DAT_DTO_RECEIVE_WITH_INVALIDATE;
       data.rmr_context = completion.value;
       count_receive(completion, DCNT_EP_RECV);
-      if (Window* window = dispatcher.adapter().memory().find_window(completion.value)) {
+      if (Window* window = evd.adapter().memory().find_window(completion.value)) {
         window->note_unbound();
       }
       break;

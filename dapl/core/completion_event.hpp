@@ -1,21 +1,21 @@
 // Turns completions into DAT events. The common ones are inline, for dat_evd_dequeue.
 #pragma once
 
-#include "core/dispatcher.hpp"
+#include "core/evd.hpp"
 
 namespace dapple::core {
 
 // The owner's handle is safe to follow even if its endpoint has been freed.
 inline void count_receive(const device::Completion& completion, DAT_EP_COUNTERS counter) noexcept {
   if (completion.status != DAT_DTO_SUCCESS) return;
-  static_cast<const Slot*>(completion.owner)->quick_path->count(counter, completion.length);
+  static_cast<const Slot*>(completion.owner)->fast_path->count(counter, completion.length);
 }
 
 // Finishes the event of a bind, a datagram, an invalidation or an extension's operation.
-void describe_special(const Dispatcher& dispatcher, const device::Completion& completion,
+void describe_special(const Evd& evd, const device::Completion& completion,
                       DAT_EVENT& event) noexcept;
 
-[[gnu::always_inline]] inline void Dispatcher::take_completion(DAT_EVENT& event) noexcept {
+[[gnu::always_inline]] inline void Evd::take_completion(DAT_EVENT& event) noexcept {
   using device::Opcode;
   const device::Completion& completion = ring_[head_++ & mask_];
   DAT_DTO_COMPLETION_EVENT_DATA& data = event.event_data.dto_completion_event_data;
@@ -40,7 +40,7 @@ void describe_special(const Dispatcher& dispatcher, const device::Completion& co
   describe_special(*this, completion, event);
 }
 
-[[gnu::always_inline]] inline bool Dispatcher::dequeue_completion(DAT_EVENT& event) noexcept {
+[[gnu::always_inline]] inline bool Evd::dequeue_completion(DAT_EVENT& event) noexcept {
   if (empty()) {
     const device::Polled polled = queue_->poll_into(event);
     if (polled == device::Polled::into_event) {

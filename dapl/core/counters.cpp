@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string>
 
+#include "base/log.hpp"
 #include "core/handle.hpp"
-#include "core/refusal.hpp"
-#include "support/log.hpp"
+#include "core/status_error.hpp"
 
 namespace dapple::core {
 namespace {

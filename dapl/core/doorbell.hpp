@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "support/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace dapple::core {
 

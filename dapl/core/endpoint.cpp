@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/log.hpp"
 #include "core/adapter.hpp"
-#include "support/log.hpp"
 
 namespace dapple::core {
 namespace {
@@ -107,20 +107,19 @@ DAT_COUNT watermark_in(const Endpoint::Setup& setup) {
 
 void Endpoint::Setup::set_handles(const Adapter& adapter, DAT_EP_PARAM_MASK mask,
                                   const DAT_EP_PARAM& from) {
-  const auto dispatcher = [&](DAT_EVD_HANDLE handle, std::uint32_t flags, DAT_RETURN_SUBTYPE bad) {
-    auto* found = adapter.get_unless_null<Dispatcher>(handle, bad);
+  const auto evd = [&](DAT_EVD_HANDLE handle, std::uint32_t flags, DAT_RETURN_SUBTYPE bad) {
+    auto* found = adapter.get_unless_null<Evd>(handle, bad);
     require(found == nullptr || found->takes(flags), bad_handle(bad));
     return Use(found);
   };
   if ((mask & DAT_EP_FIELD_PZ_HANDLE) != 0) {
-    zone = Use(adapter.get_unless_null<Zone>(from.pz_handle));
+    zone = Use(adapter.get_unless_null<ProtectionZone>(from.pz_handle));
   }
   if ((mask & DAT_EP_FIELD_RECV_EVD_HANDLE) != 0) {
-    receives = dispatcher(from.recv_evd_handle, DAT_EVD_DTO_FLAG, DAT_INVALID_HANDLE_EVD_RECV);
+    receives = evd(from.recv_evd_handle, DAT_EVD_DTO_FLAG, DAT_INVALID_HANDLE_EVD_RECV);
   }
   if ((mask & DAT_EP_FIELD_REQUEST_EVD_HANDLE) != 0) {
-    requests = dispatcher(from.request_evd_handle, Dispatcher::kCompletionFlags,
-                          DAT_INVALID_HANDLE_EVD_REQUEST);
+    requests = evd(from.request_evd_handle, Evd::kCompletionFlags, DAT_INVALID_HANDLE_EVD_REQUEST);
   }
   if ((mask & DAT_EP_FIELD_CONNECT_EVD_HANDLE) != 0) {
     events = EventTarget(adapter, from.connect_evd_handle, DAT_EVD_CONNECTION_FLAG,
@@ -151,8 +150,8 @@ Endpoint::Endpoint(Adapter& adapter, const Setup& setup) : Object(adapter, kKind
   queue_pair_ = make_queue_pair(checked);
   soft_watermark_ = watermark_in(checked);
   adopt(checked);
-  quick_.lock = &lock();
-  slot().quick_path = &quick_;
+  fast_.lock = &lock();
+  slot().fast_path = &fast_;
   remote_address_.any.sa_family = adapter.limits().address.any.sa_family;
 }
 
@@ -171,15 +170,15 @@ Endpoint::~Endpoint() {
 std::unique_ptr<device::QueuePair> Endpoint::make_queue_pair(const Setup& setup) {
   if (!setup.zone) return nullptr;
   const DAT_EP_ATTR& attributes = setup.attributes;
-  const auto queue_of = [this](const Use<Dispatcher>& dispatcher) {
-    return dispatcher ? dispatcher->queue() : &adapter().discarding_queue();
+  const auto queue_of = [this](const Use<Evd>& evd) {
+    return evd ? evd->queue() : &adapter().discarding_queue();
   };
   const bool shared = static_cast<bool>(setup.shared_queue);
   auto queue_pair = setup.zone->device().create_queue_pair(
       {.type = is_ud(attributes) ? cm::QpType::ud : cm::QpType::rc,
        .owner = handle(),
        .observer = this,
-       .received = &quick_.counters[DCNT_EP_RECV],
+       .received = &fast_.counters[DCNT_EP_RECV],
        .request_queue = queue_of(setup.requests),
        .receive_queue = queue_of(setup.receives),
        .shared_queue = shared ? &setup.shared_queue->device() : nullptr,
@@ -219,12 +218,12 @@ void Endpoint::count_streams(int change) noexcept {
 }
 
 void Endpoint::set_phase(Phase phase) noexcept {
-  adapter().switchboard().count_accepts(int{phase == Phase::accepting} -
-                                        int{phase_ == Phase::accepting});
+  adapter().cm_router().count_accepts(int{phase == Phase::accepting} -
+                                      int{phase_ == Phase::accepting});
   phase_ = phase;
-  quick_.queue_pair = queue_pair_.get();
+  fast_.queue_pair = queue_pair_.get();
   for (RegionCache* cache :
-       {&quick_.sources, &quick_.receive_buffers, &read_buffers_, &datagram_sources_}) {
+       {&fast_.sources, &fast_.receive_buffers, &read_buffers_, &datagram_sources_}) {
     cache->clear();
   }
   update_watch();
@@ -348,7 +347,7 @@ void Endpoint::set_watermarks(DAT_COUNT soft, DAT_COUNT hard) {
   require(hard >= 0 || hard == DAT_WATERMARK_INFINITE, bad_argument(3));
   setup_.attributes.srq_soft_hw = soft_watermark_ = soft;
   hard_watermark_ = hard;
-  quick_.receive_buffers.clear();
+  fast_.receive_buffers.clear();
   update_watch();
   check_watermarks();
 }

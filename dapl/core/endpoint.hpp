@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "core/address_handle.hpp"
+#include "core/cm_router.hpp"
 #include "core/counters.hpp"
-#include "core/dispatcher.hpp"
+#include "core/evd.hpp"
 #include "core/memory.hpp"
 #include "core/object.hpp"
-#include "core/shared_queue.hpp"
-#include "core/switchboard.hpp"
+#include "core/srq.hpp"
 
 namespace dapple::core {
 
@@ -25,7 +25,7 @@ enum class Claim : std::uint8_t { none, service_point, request, provider };
 
 // One handshake of an endpoint and, on RC, the connection that follows. It holds from the start
 // the memory that its events will need.
-class Connection final : public Party, public Link<Connection> {
+class Connection final : public CmId, public Link<Connection> {
  public:
   Connection(Endpoint& endpoint, cm::Role role);
 
@@ -49,9 +49,9 @@ class Endpoint final : public Object, private device::QueuePairObserver {
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_EP;
 
   struct Setup {
-    Use<Zone> zone;
-    Use<Dispatcher> receives;
-    Use<Dispatcher> requests;
+    Use<ProtectionZone> zone;
+    Use<Evd> receives;
+    Use<Evd> requests;
     EventTarget events;
     Use<SharedQueue> shared_queue;
     DAT_EP_ATTR attributes{};
@@ -64,7 +64,7 @@ class Endpoint final : public Object, private device::QueuePairObserver {
   Endpoint(Adapter& adapter, const Setup& setup);
   ~Endpoint() override;
 
-  [[nodiscard]] const Zone* zone() const noexcept { return setup_.zone.get(); }
+  [[nodiscard]] const ProtectionZone* zone() const noexcept { return setup_.zone.get(); }
   [[nodiscard]] const SharedQueue* shared_queue() const noexcept {
     return setup_.shared_queue.get();
   }
@@ -92,9 +92,9 @@ class Endpoint final : public Object, private device::QueuePairObserver {
   void set_watermarks(DAT_COUNT soft, DAT_COUNT hard);
   void on_shared_receive() noexcept;
 
-  [[nodiscard]] EndpointCounters& counters() noexcept { return quick_.counters; }
+  [[nodiscard]] EndpointCounters& counters() noexcept { return fast_.counters; }
 
-  void connect(const cm::Address& peer, cm::Service service, DAT_TIMEOUT timeout,
+  void connect(const Address& peer, cm::Service service, DAT_TIMEOUT timeout,
                cm::PrivateData private_data);
   void connect_like(const Endpoint& model, DAT_TIMEOUT timeout, cm::PrivateData private_data);
   void accept(ConnectionRequest& request, cm::PrivateData private_data);
@@ -137,7 +137,7 @@ class Endpoint final : public Object, private device::QueuePairObserver {
   }
   DAT_RETURN submit(const device::Request& request, DAT_EP_COUNTERS counter) noexcept {
     const DAT_RETURN status = queue_pair_->post(request);
-    if (status == kSuccess) quick_.count(counter, request.length);
+    if (status == kSuccess) fast_.count(counter, request.length);
     return status;
   }
 
@@ -204,7 +204,7 @@ class Endpoint final : public Object, private device::QueuePairObserver {
   DAT_RETURN address_datagram(device::Request& request, const DAT_IB_ADDR_HANDLE* address) noexcept;
 
   std::unique_ptr<device::QueuePair> queue_pair_;  // null without a zone
-  QuickPath quick_;
+  FastPath fast_;
   RegionCache read_buffers_;
   RegionCache datagram_sources_;
   DAT_HANDLE last_destination_ = nullptr;  // set before that cache is first filled
@@ -226,7 +226,7 @@ class Endpoint final : public Object, private device::QueuePairObserver {
   // How the queue pair went down while an accept was still to be confirmed.
   std::optional<DAT_EVENT_NUMBER> early_end_;
   bool leaves_when_established_ = false;  // a graceful disconnect is waiting for that
-  cm::Address remote_address_;
+  Address remote_address_;
   cm::Service remote_service_;
   DAT_PORT_QUAL local_qualifier_ = 0;
   std::optional<DAT_COUNT> agreed_reads_out_;  // the attributes keep what the consumer asked for

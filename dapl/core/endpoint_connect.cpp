@@ -1,11 +1,11 @@
 // How an endpoint connects, accepts and disconnects, and meets UD peers.
 #include <system_error>
 
+#include "base/log.hpp"
 #include "core/adapter.hpp"
 #include "core/address_handle.hpp"
 #include "core/endpoint.hpp"
 #include "core/service_point.hpp"
-#include "support/log.hpp"
 
 namespace dapple::core {
 namespace {
@@ -35,7 +35,7 @@ cm::Ended ending(cm::Ending reason) { return {.reason = reason, .private_data = 
 
 // An RC connection has an event at each end of its life, and with an SRQ an asynchronous one.
 Connection::Connection(Endpoint& endpoint, cm::Role role)
-    : Party(endpoint.adapter().switchboard()),
+    : CmId(endpoint.adapter().cm_router()),
       endpoint_(endpoint),
       role_(role),
       spare_(endpoint.is_datagram()               ? 1
@@ -70,7 +70,7 @@ void Endpoint::abandon_preparation() noexcept {
 }
 
 void Endpoint::begin(std::unique_ptr<Connection> connection) noexcept {
-  ++quick_.counters[DCNT_EP_CONNECT];
+  ++fast_.counters[DCNT_EP_CONNECT];
   const bool requester = connection->role_ == cm::Role::requester;
   adapter().count(requester ? DCNT_IA_CM_REQ_TX : DCNT_IA_CM_REP_TX);
   connections_.push_back(*connection.release());
@@ -80,15 +80,15 @@ void Endpoint::begin(std::unique_ptr<Connection> connection) noexcept {
   set_phase(requester ? Phase::connecting : Phase::accepting);
 }
 
-void Endpoint::connect(const cm::Address& peer, cm::Service service, DAT_TIMEOUT timeout,
+void Endpoint::connect(const Address& peer, cm::Service service, DAT_TIMEOUT timeout,
                        cm::PrivateData private_data) {
   require_free();
   std::optional<std::chrono::microseconds> limit;
   if (timeout != DAT_TIMEOUT_INFINITE) limit.emplace(timeout);
   auto connection = prepare_connection(cm::Role::requester);
   try {
-    connection->attach(adapter().switchboard().manager().connect(*queue_pair_, peer, service,
-                                                                 private_data, limit));
+    connection->attach(
+        adapter().cm_router().manager().connect(*queue_pair_, peer, service, private_data, limit));
   } catch (const std::exception&) {
     abandon_preparation();
     throw;
@@ -103,7 +103,7 @@ void Endpoint::connect_like(const Endpoint& model, DAT_TIMEOUT timeout,
   require(model.connected(), model.wrong_state());
   if (!model.connections_.empty() && model.connections_.front().role_ == cm::Role::acceptor) {
     throw Error(bad_argument(2), "the endpoint accepted its connection with " +
-                                     cm::to_string(model.remote_address_) +
+                                     dapple::to_string(model.remote_address_) +
                                      ", so it knows no qualifier there to connect to");
   }
   connect(model.remote_address_, model.remote_service_, timeout, private_data);
@@ -111,7 +111,7 @@ void Endpoint::connect_like(const Endpoint& model, DAT_TIMEOUT timeout,
 
 void Endpoint::accept(ConnectionRequest& request, cm::PrivateData private_data) {
   if (datagram_ != (request.type() == cm::QpType::ud)) {
-    throw Error(bad_argument(2), "the request from " + cm::to_string(request.remote_address()) +
+    throw Error(bad_argument(2), "the request from " + dapple::to_string(request.remote_address()) +
                                      (datagram_ ? " is for RC, and the endpoint is UD"
                                                 : " is for UD, and the endpoint is RC"));
   }
@@ -119,7 +119,7 @@ void Endpoint::accept(ConnectionRequest& request, cm::PrivateData private_data) 
   auto connection = prepare_connection(cm::Role::acceptor);
   try {
     if (request.id() != cm::ConnectionId::none) {
-      adapter().switchboard().manager().accept(request.id(), *queue_pair_, private_data);
+      adapter().cm_router().manager().accept(request.id(), *queue_pair_, private_data);
     }
   } catch (const std::exception& error) {
     request.hang_up();
@@ -269,10 +269,10 @@ void Endpoint::on_down(bool orderly) noexcept {
 void Endpoint::finish_in_order() noexcept {
   early_end_ = DAT_CONNECTION_EVENT_DISCONNECTED;
   const auto catch_up = [](Endpoint& self) {
-    self.adapter().switchboard().manager().catch_up();
+    self.adapter().cm_router().manager().catch_up();
     if (self.early_end_ && self.phase_ != Phase::accepting) self.finish(*self.early_end_);
   };
-  if (!adapter().switchboard().has_accepts() || adapter().progress().is_in_agent() ||
+  if (!adapter().cm_router().has_accepts() || adapter().progress().is_in_agent() ||
       !adapter().progress().defer_on<Endpoint>(handle(), catch_up)) {
     finish(*early_end_);
   }
@@ -288,7 +288,7 @@ void Endpoint::finish(DAT_EVENT_NUMBER number, bool with_private_data) noexcept 
   queue_pair_->shut_down();
   announce(*connection, number, with_private_data);
   if (!was_established) return;
-  ++quick_.counters[DCNT_EP_DISCONNECT];
+  ++fast_.counters[DCNT_EP_DISCONNECT];
   // This tells the consumer that the endpoint holds no more of the SRQ's buffers.
   if (setup_.shared_queue) {
     adapter().post_async(DAT_ASYNC_ERROR_EP_BROKEN, handle(), DAT_EP_OTHER_ERROR,
@@ -299,7 +299,7 @@ void Endpoint::finish(DAT_EVENT_NUMBER number, bool with_private_data) noexcept 
 void Endpoint::announce(Connection& connection, DAT_EVENT_NUMBER number, bool with_private_data,
                         const DAT_IB_EXTENSION_EVENT_DATA& extension) noexcept {
   private_data_ = connection.private_data_;
-  Notice notice;
+  QueuedEvent notice;
   notice.private_data = private_data_;
   notice.event.event_number = number;
   notice.event.event_data.connect_event_data = {
@@ -324,11 +324,11 @@ DAT_IB_ADDR_HANDLE Endpoint::import_address(const DAPPLE_UD_ADDRESS& encoded) {
   DatagramAddress peer = decode_address(encoded);
   if (peer.info.kind != queue_pair_->info().kind) {
     throw Error(failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNSUPPORTED),
-                "of this adapter and that at " + cm::to_string(peer.adapter) +
+                "of this adapter and that at " + dapple::to_string(peer.adapter) +
                     ", one is soft and the other is not; open the same kind of device on both");
   }
   // A link-local address means nothing without our own interface.
-  const cm::Address& own = adapter().limits().address;
+  const Address& own = adapter().limits().address;
   if (peer.adapter.family() == AF_INET6 && own.family() == AF_INET6) {
     peer.adapter.v6.sin6_scope_id = own.v6.sin6_scope_id;
   }

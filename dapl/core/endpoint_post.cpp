@@ -36,7 +36,7 @@ DAT_RETURN Endpoint::check_request_state() const noexcept {
 DAT_RETURN Endpoint::check_request(device::Request& request, Direction direction,
                                    std::uint32_t max_segments) noexcept {
   if ((request.flags & ~kAllCompletionFlags) != 0) return bad_argument(5);
-  RegionCache& cache = direction == Direction::read ? quick_.sources : read_buffers_;
+  RegionCache& cache = direction == Direction::read ? fast_.sources : read_buffers_;
   if (request.segment_count == 1 && request.segments != nullptr &&
       cache.covers(*request.segments)) {
     request.length = request.segments->segment_length;
@@ -63,9 +63,9 @@ DAT_RETURN Endpoint::post_send(device::Request& request) noexcept {
     return submit(request, DCNT_EP_POST_SEND);
   }
   status =
-      queue_pair_->quick_send(request.length, *request.segments, request.cookie, request.flags);
-  if (status != kSuccess) return queue_pair_->take_back(request.opcode, status);
-  quick_.count(DCNT_EP_POST_SEND, request.length);
+      queue_pair_->post_send_fast(request.length, *request.segments, request.cookie, request.flags);
+  if (status != kSuccess) return queue_pair_->undo_post(request.opcode, status);
+  fast_.count(DCNT_EP_POST_SEND, request.length);
   return kSuccess;
 }
 
@@ -116,8 +116,8 @@ DAT_RETURN Endpoint::post_atomic(device::Request& request, const DAT_RMR_TRIPLET
   aim(exact, *remote);
   status = queue_pair_->post(exact);
   if (status == kSuccess) {
-    ++quick_.counters[exact.opcode == device::Opcode::fetch_add ? DCNT_EP_POST_FETCH_ADD
-                                                                : DCNT_EP_POST_CMP_SWAP];
+    ++fast_.counters[exact.opcode == device::Opcode::fetch_add ? DCNT_EP_POST_FETCH_ADD
+                                                               : DCNT_EP_POST_CMP_SWAP];
   }
   return status;
 }
@@ -190,14 +190,14 @@ DAT_RETURN Endpoint::post_receive(const Segment* segments, std::uint32_t segment
   if (setup_.shared_queue) return bad_state(DAT_INVALID_STATE_SRQ_IN_USE);
   if (!setup_.zone) return bad_state(DAT_INVALID_STATE_EP_PZ);
   if (segment_count > max_receive_segments_) return bad_argument(2);
-  RegionCache* cache = holds_receives() || has_watermark() ? nullptr : &quick_.receive_buffers;
+  RegionCache* cache = holds_receives() || has_watermark() ? nullptr : &fast_.receive_buffers;
   std::uint64_t length = 0;
   DAT_RETURN status = adapter().memory().check(*setup_.zone, segments, segment_count,
                                                Direction::write, cache, length);
   if (status != kSuccess) return status;
   status = holds_receives() ? hold_receive(segments, segment_count, cookie)
                             : queue_pair_->post_receive(segments, segment_count, cookie);
-  if (status == kSuccess) quick_.count(DCNT_EP_POST_RECV, length);
+  if (status == kSuccess) fast_.count(DCNT_EP_POST_RECV, length);
   check_watermarks();
   return status;
 }

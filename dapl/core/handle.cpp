@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "support/error.hpp"
+#include "base/error.hpp"
 
 namespace dapple::core {
 namespace {
@@ -25,7 +25,7 @@ struct LockNode : Lock {
   Slot* oldest_free = nullptr;
   Slot* newest_free = nullptr;
   std::size_t free_count = 0;
-  QuickPath dead_end;
+  FastPath dead_end;
 };
 
 struct HandlePool {
@@ -80,7 +80,7 @@ Slot& take_slot(LockNode& node) {
   }
   --pool.unused_count;
   pool.unused->lock = &node;
-  pool.unused->quick_path = &node.dead_end;
+  pool.unused->fast_path = &node.dead_end;
   return *pool.unused++;
 }
 
@@ -99,7 +99,7 @@ Slot& acquire_slot(const dat_provider& provider, Lock& lock, Kind kind, Object& 
 void release_slot(Slot& slot) noexcept {
   auto& node = static_cast<LockNode&>(*slot.lock);
   slot.kind.store(Kind::none, std::memory_order_release);
-  slot.quick_path = &node.dead_end;
+  slot.fast_path = &node.dead_end;
   slot.completions = nullptr;
   slot.next_free = nullptr;
   (node.free_count++ == 0 ? node.oldest_free : node.newest_free->next_free) = &slot;

@@ -8,14 +8,14 @@
 #include <cstdint>
 #include <memory>
 
+#include "core/fast_path.hpp"
 #include "core/lock.hpp"
-#include "core/quick_path.hpp"
 
 struct dat_provider;
 
 namespace dapple::core {
 
-class Dispatcher;
+class Evd;
 class Object;
 
 enum class Kind : std::uint8_t { none, ia, pz, lmr, rmr, evd, cno, ep, srq, psp, rsp, csp, cr, ah };
@@ -24,8 +24,8 @@ enum class Kind : std::uint8_t { none, ia, pz, lmr, rmr, evd, cno, ep, srq, psp,
 struct Slot {
   const dat_provider* provider;  // first, for libdat2; it stays valid in a freed slot
   Lock* lock;
-  QuickPath* quick_path;    // never null
-  Dispatcher* completions;  // the object, while it is an EVD with nothing but completions to give
+  FastPath* fast_path;  // never null
+  Evd* completions;     // the object, while it is an EVD with nothing but completions to give
   Object* object;
   std::atomic<Kind> kind;
   std::atomic<std::uint32_t> evd_flags;  // so that another adapter can check an EVD

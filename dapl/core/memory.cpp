@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/log.hpp"
 #include "core/adapter.hpp"
 #include "core/endpoint.hpp"
-#include "support/log.hpp"
 
 namespace dapple::core {
 namespace {
@@ -24,10 +24,11 @@ device::Access access_for(std::uint32_t privileges) {
 
 }  // namespace
 
-Zone::Zone(Adapter& adapter) : Object(adapter, kKind), zone_(adapter.device().create_zone()) {}
+ProtectionZone::ProtectionZone(Adapter& adapter)
+    : Object(adapter, kKind), zone_(adapter.device().create_zone()) {}
 
-Region::Region(Zone& zone, std::uint32_t type, DAT_REGION_DESCRIPTION description, DAT_VLEN length,
-               std::uint32_t privileges)
+Region::Region(ProtectionZone& zone, std::uint32_t type, DAT_REGION_DESCRIPTION description,
+               DAT_VLEN length, std::uint32_t privileges)
     : Object(zone, kKind),
       zone_(&zone),
       type_(type),
@@ -102,8 +103,8 @@ Window* MemoryMap::find_window(std::uint32_t key) const noexcept {
   return bound == last ? nullptr : bound->second;
 }
 
-DAT_RETURN MemoryMap::check(const Zone& zone, const Segment* segments, std::uint32_t count,
-                            Direction direction, RegionCache* cache,
+DAT_RETURN MemoryMap::check(const ProtectionZone& zone, const Segment* segments,
+                            std::uint32_t count, Direction direction, RegionCache* cache,
                             std::uint64_t& length) const noexcept {
   const bool writes = direction == Direction::write;
   length = 0;
@@ -168,7 +169,7 @@ void MemoryMap::free(void* memory) {
   allocations_.erase(found);
 }
 
-Window::Window(Zone& zone, device::WindowScope scope)
+Window::Window(ProtectionZone& zone, device::WindowScope scope)
     : Object(zone, kKind), zone_(&zone), scope_(scope) {
   require(adapter().limits().max_windows != 0, kUnsupported);
   window_ = zone.device().create_window(scope, handle());

@@ -17,18 +17,18 @@ class Region;
 class Window;
 
 // A PZ.
-class Zone final : public Object {
+class ProtectionZone final : public Object {
  public:
   static constexpr Kind kKind = Kind::pz;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_PZ;
 
-  explicit Zone(Adapter& adapter);
+  explicit ProtectionZone(Adapter& adapter);
 
-  [[nodiscard]] device::Zone& device() const noexcept { return *zone_; }
+  [[nodiscard]] device::ProtectionZone& device() const noexcept { return *zone_; }
   [[nodiscard]] Owner& address_handles() noexcept { return address_handles_; }
 
  private:
-  std::unique_ptr<device::Zone> zone_;
+  std::unique_ptr<device::ProtectionZone> zone_;
   Owner address_handles_;
 };
 
@@ -38,11 +38,11 @@ class Region final : public Object {
   static constexpr Kind kKind = Kind::lmr;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_LMR;
 
-  Region(Zone& zone, std::uint32_t type, DAT_REGION_DESCRIPTION description, DAT_VLEN length,
-         std::uint32_t privileges);
+  Region(ProtectionZone& zone, std::uint32_t type, DAT_REGION_DESCRIPTION description,
+         DAT_VLEN length, std::uint32_t privileges);
   ~Region() override;
 
-  [[nodiscard]] const Zone& zone() const noexcept { return *zone_; }
+  [[nodiscard]] const ProtectionZone& zone() const noexcept { return *zone_; }
   [[nodiscard]] device::Region& device() const noexcept { return *region_; }
   [[nodiscard]] std::uint32_t key() const noexcept { return key_; }
   [[nodiscard]] std::uint32_t privileges() const noexcept { return privileges_; }
@@ -58,7 +58,7 @@ class Region final : public Object {
   [[nodiscard]] DAT_LMR_PARAM query() const;
 
  private:
-  Use<Zone> zone_;
+  Use<ProtectionZone> zone_;
   std::uint32_t type_;
   DAT_REGION_DESCRIPTION description_;
   char shared_memory_id_[DAT_LMR_COOKIE_SIZE]{};  // the type that DAT_LMR_COOKIE points at
@@ -76,7 +76,7 @@ enum class Direction : std::uint8_t { read, write };
 class MemoryMap {
  public:
   // Checks each segment's key, zone, right and bounds, and adds up the lengths.
-  DAT_RETURN check(const Zone& zone, const Segment* segments, std::uint32_t count,
+  DAT_RETURN check(const ProtectionZone& zone, const Segment* segments, std::uint32_t count,
                    Direction direction, RegionCache* cache, std::uint64_t& length) const noexcept;
   // Finds the local name of memory that peers may write under an RMR context.
   DAT_RETURN resolve(const DAT_RMR_TRIPLET& target, Segment& segment) const noexcept;
@@ -102,7 +102,7 @@ class Window final : public Object {
   static constexpr Kind kKind = Kind::rmr;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_RMR;
 
-  Window(Zone& zone, device::WindowScope scope);
+  Window(ProtectionZone& zone, device::WindowScope scope);
   ~Window() override;
 
   // A target of length zero unbinds. `region` may be null, since the target names it too.
@@ -116,7 +116,7 @@ class Window final : public Object {
 
   void set_key(std::uint32_t key) noexcept;
 
-  Use<Zone> zone_;
+  Use<ProtectionZone> zone_;
   device::WindowScope scope_;
   Use<Region> region_;
   Segment target_{};

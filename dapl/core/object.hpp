@@ -7,7 +7,7 @@
 
 #include "core/handle.hpp"
 #include "core/list.hpp"
-#include "core/refusal.hpp"
+#include "core/status_error.hpp"
 
 namespace dapple::core {
 
@@ -44,7 +44,7 @@ class Object : public Link<Object> {
   template <typename T>
   [[nodiscard]] T& get(DAT_HANDLE handle, DAT_RETURN_SUBTYPE which = T::kBadHandle) const {
     T* object = find<T>(handle);
-    if (object == nullptr) throw Refusal(bad_handle(which));
+    if (object == nullptr) throw StatusError(bad_handle(which));
     return *object;
   }
   template <typename T>

@@ -7,7 +7,7 @@
 #include <array>
 #include <system_error>
 
-#include "cm/signals_blocked.hpp"
+#include "base/signals_blocked.hpp"
 #include "core/waiter.hpp"
 
 namespace dapple::core {
@@ -31,7 +31,7 @@ Progress::Progress(Lock& lock, device::Device& device, cm::Manager& manager)
       device_(device),
       manager_(manager),
       needs_progress_(device.attributes().needs_progress) {
-  const cm::SignalsBlocked blocked;
+  const SignalsBlocked blocked;
   try {
     thread_ = std::thread([this] { run(); });
     thread_id_ = thread_.get_id();

@@ -2,9 +2,9 @@
 
 #include <system_error>
 
+#include "base/log.hpp"
 #include "core/adapter.hpp"
 #include "core/endpoint.hpp"
-#include "support/log.hpp"
 
 namespace dapple::core {
 
@@ -12,15 +12,15 @@ ServicePoint::ServicePoint(Adapter& adapter, const Setup& setup)
     : Object(adapter, setup.kind),
       kind_(setup.kind),
       service_{setup.qualifier.value_or(0), setup.kind == Kind::csp},
-      dispatcher_(setup.dispatcher),
+      evd_(setup.evd),
       creates_endpoints_(setup.creates_endpoints),
       reserved_(setup.reserved),
       comm_(setup.comm) {
-  require(dispatcher_->takes(DAT_EVD_CR_FLAG), bad_handle(DAT_INVALID_HANDLE_EVD_CR));
+  require(evd_->takes(DAT_EVD_CR_FLAG), bad_handle(DAT_INVALID_HANDLE_EVD_CR));
   if (reserved_ != nullptr) reserved_->require_free();
-  Switchboard& switchboard = adapter.switchboard();
-  listener_ = setup.qualifier ? switchboard.listen(service_, *this)
-                              : switchboard.listen_anywhere(service_, *this);
+  CmRouter& cm_router = adapter.cm_router();
+  listener_ = setup.qualifier ? cm_router.listen(service_, *this)
+                              : cm_router.listen_anywhere(service_, *this);
   address_ = adapter.limits().address.with_port(static_cast<std::uint16_t>(service_.qualifier));
   adapter.count(DCNT_IA_CM_LISTEN);
   if (reserved_ != nullptr) {
@@ -30,7 +30,7 @@ ServicePoint::ServicePoint(Adapter& adapter, const Setup& setup)
 }
 
 ServicePoint::~ServicePoint() {
-  adapter().switchboard().stop_listening(listener_);
+  adapter().cm_router().stop_listening(listener_);
   if (reserved_ != nullptr) reserved_->set_claim(Claim::none);
 }
 
@@ -46,8 +46,8 @@ cm::Admission ServicePoint::admit(const cm::Request& request) noexcept {
         datagram ? "UD" : "RC", ", and the reserved endpoint is not");
     return cm::Admission::refused;
   }
-  if (dispatcher_->full()) {
-    dispatcher_->note_blocked_listener();
+  if (evd_->full()) {
+    evd_->note_blocked_listener();
     return cm::Admission::later;
   }
   try {
@@ -60,7 +60,7 @@ cm::Admission ServicePoint::admit(const cm::Request& request) noexcept {
   }
 }
 
-void ServicePoint::offer(const cm::Request& request, Party* predecessor) {
+void ServicePoint::offer(const cm::Request& request, CmId* predecessor) {
   Notices node(1);
   auto& arrival = adapter().make<ConnectionRequest>(adapter(), request, service_.qualifier);
   try {
@@ -80,7 +80,7 @@ void ServicePoint::offer(const cm::Request& request, Party* predecessor) {
     arrival.endpoint_->set_claim(Claim::request);
   }
 
-  Notice notice;
+  QueuedEvent notice;
   notice.private_data = arrival.private_data_;
   notice.event.event_number = DAT_CONNECTION_REQUEST_EVENT;
   if (request.type == cm::QpType::ud) {
@@ -96,26 +96,26 @@ void ServicePoint::offer(const cm::Request& request, Party* predecessor) {
   data.cr_handle = arrival.handle();
   data.truncate_flag = DAT_FALSE;
   adapter().count(DCNT_IA_SP_CR);
-  dispatcher_->post(notice, &node);
+  evd_->post(notice, &node);
 }
 
 DAT_PSP_PARAM ServicePoint::query_public() const {
-  return {adapter().consumer_handle(), service_.qualifier, dispatcher_.handle(),
+  return {adapter().consumer_handle(), service_.qualifier, evd_.handle(),
           creates_endpoints_ ? DAT_PSP_PROVIDER_FLAG : DAT_PSP_CONSUMER_FLAG};
 }
 
 DAT_RSP_PARAM ServicePoint::query_reserved() const {
-  return {adapter().consumer_handle(), service_.qualifier, dispatcher_.handle(), reserved_handle_};
+  return {adapter().consumer_handle(), service_.qualifier, evd_.handle(), reserved_handle_};
 }
 
 DAT_CSP_PARAM ServicePoint::query_common() {
-  return {adapter().consumer_handle(), &comm_, &address_.any, dispatcher_.handle()};
+  return {adapter().consumer_handle(), &comm_, &address_.any, evd_.handle()};
 }
 
 ConnectionRequest::ConnectionRequest(Adapter& adapter, const cm::Request& request,
                                      cm::Qualifier qualifier)
     : Object(adapter, kKind),
-      Party(adapter.switchboard()),
+      CmId(adapter.cm_router()),
       type_(request.type),
       remote_address_(request.remote_address),
       qualifier_(qualifier),
@@ -135,7 +135,7 @@ ConnectionRequest::~ConnectionRequest() {
 
 void ConnectionRequest::check_reply(cm::PrivateData private_data, unsigned position) const {
   if (private_data.size() <= max_reply_data_) return;
-  throw Error(bad_argument(position), "the peer at " + cm::to_string(remote_address_) +
+  throw Error(bad_argument(position), "the peer at " + dapple::to_string(remote_address_) +
                                           " takes at most " + std::to_string(max_reply_data_) +
                                           " bytes of private data, not " +
                                           std::to_string(private_data.size()));
@@ -148,7 +148,7 @@ void ConnectionRequest::accept(Endpoint* endpoint, cm::PrivateData private_data)
   } else if (endpoint != nullptr) {
     endpoint->require_free();
   } else {
-    throw Refusal(bad_handle(DAT_INVALID_HANDLE_EP));
+    throw StatusError(bad_handle(DAT_INVALID_HANDLE_EP));
   }
   check_reply(private_data, 3);
   endpoint->accept(*this, private_data);
@@ -161,7 +161,7 @@ void ConnectionRequest::reject(cm::PrivateData private_data) {
   check_reply(private_data, 2);
   if (id() != cm::ConnectionId::none) {
     try {
-      adapter().switchboard().manager().reject(id(), private_data);
+      adapter().cm_router().manager().reject(id(), private_data);
       adapter().count(DCNT_IA_CM_USER_REJ_TX);
     } catch (const std::system_error& error) {
       if (error.code() != std::errc::not_connected) throw;
@@ -172,7 +172,7 @@ void ConnectionRequest::reject(cm::PrivateData private_data) {
 }
 
 void ConnectionRequest::hand_off(cm::Qualifier qualifier) {
-  ServicePoint* point = adapter().switchboard().find_service_point(qualifier);
+  ServicePoint* point = adapter().cm_router().find_service_point(qualifier);
   require(point != nullptr && !point->is_spent() && point->takes(type_), bad_argument(2));
   const auto size = static_cast<std::size_t>(private_data_->size);
   point->offer({.type = type_,

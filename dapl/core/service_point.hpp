@@ -4,9 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "core/dispatcher.hpp"
+#include "core/cm_router.hpp"
+#include "core/evd.hpp"
 #include "core/object.hpp"
-#include "core/switchboard.hpp"
 
 namespace dapple::core {
 
@@ -17,7 +17,7 @@ class ServicePoint final : public Object {
   struct Setup {
     Kind kind = Kind::psp;
     std::optional<cm::Qualifier> qualifier;  // of a CSP, the port; none means any
-    Dispatcher* dispatcher = nullptr;
+    Evd* evd = nullptr;
     bool creates_endpoints = false;
     Endpoint* reserved = nullptr;
     DAT_COMM comm{};
@@ -27,7 +27,7 @@ class ServicePoint final : public Object {
   ~ServicePoint() override;
 
   [[nodiscard]] cm::Service service() const noexcept { return service_; }
-  [[nodiscard]] Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
+  [[nodiscard]] Evd& evd() const noexcept { return *evd_; }
   // An RSP serves one request.
   [[nodiscard]] bool is_spent() const noexcept {
     return kind_ == Kind::rsp && reserved_ == nullptr;
@@ -36,7 +36,7 @@ class ServicePoint final : public Object {
 
   cm::Admission admit(const cm::Request& request) noexcept;
   // Makes a request object and its event. With a predecessor, it takes over that one's connection.
-  void offer(const cm::Request& request, Party* predecessor);
+  void offer(const cm::Request& request, CmId* predecessor);
 
   [[nodiscard]] DAT_PSP_PARAM query_public() const;
   [[nodiscard]] DAT_RSP_PARAM query_reserved() const;
@@ -45,17 +45,17 @@ class ServicePoint final : public Object {
  private:
   Kind kind_;
   cm::Service service_;
-  Use<Dispatcher> dispatcher_;
+  Use<Evd> evd_;
   bool creates_endpoints_;
   Endpoint* reserved_;
   DAT_EP_HANDLE reserved_handle_ = nullptr;
   DAT_COMM comm_;
-  cm::Address address_;
+  Address address_;
   cm::ListenerId listener_ = cm::ListenerId::none;
 };
 
 // A CR. Accepting, rejecting and handing off each leave it for the caller to destroy.
-class ConnectionRequest final : public Object, public Party {
+class ConnectionRequest final : public Object, public CmId {
  public:
   static constexpr Kind kKind = Kind::cr;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_CR;
@@ -64,7 +64,7 @@ class ConnectionRequest final : public Object, public Party {
   ~ConnectionRequest() override;
 
   [[nodiscard]] cm::QpType type() const noexcept { return type_; }
-  [[nodiscard]] const cm::Address& remote_address() const noexcept { return remote_address_; }
+  [[nodiscard]] const Address& remote_address() const noexcept { return remote_address_; }
   [[nodiscard]] cm::Qualifier qualifier() const noexcept { return qualifier_; }
 
   // `endpoint` may be null if the request came with one.
@@ -82,7 +82,7 @@ class ConnectionRequest final : public Object, public Party {
   void check_reply(cm::PrivateData private_data, unsigned position) const;
 
   cm::QpType type_;
-  cm::Address remote_address_;
+  Address remote_address_;
   cm::Qualifier qualifier_;
   std::size_t max_reply_data_;
   std::shared_ptr<PrivateBuffer> private_data_;

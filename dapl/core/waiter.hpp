@@ -6,9 +6,9 @@
 #include <chrono>
 #include <cstdint>
 
+#include "base/cancel_state.hpp"
 #include "core/object.hpp"
 #include "device/device.hpp"
-#include "support/cancel_state.hpp"
 
 namespace dapple::core {
 

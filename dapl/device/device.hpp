@@ -31,7 +31,7 @@ struct Attributes {
   std::string vendor;
   std::uint8_t port = 1;
   std::string port_state = "ACTIVE";
-  cm::Address address;  // the adapter's, with port 0
+  Address address;  // the adapter's, with port 0
   std::uint64_t node_guid = 0;
   cm::Gid gid{};
   std::uint32_t hardware_version = 0;
@@ -192,16 +192,16 @@ class QueuePair : public cm::QueuePair {
 
   // The commonest posts, of one segment: a plain RC send or write, and a receive. The arguments are
   // in the registers that the consumer put them in. Any result but success must go through
-  // take_back, so that a device can end these by jumping to its driver. They never throw, but
+  // undo_post, so that a device can end these by jumping to its driver. They never throw, but
   // `noexcept` would forbid that jump.
-  virtual DAT_RETURN quick_send(std::uint32_t length, const Segment& source, std::uint64_t cookie,
-                                std::uint32_t flags);
-  virtual DAT_RETURN quick_write(const Segment& source, const DAT_RMR_TRIPLET& target,
-                                 std::uint64_t cookie, std::uint32_t flags);
-  virtual DAT_RETURN quick_receive(std::uint32_t length, const Segment& buffer,
-                                   std::uint64_t cookie);
+  virtual DAT_RETURN post_send_fast(std::uint32_t length, const Segment& source,
+                                    std::uint64_t cookie, std::uint32_t flags);
+  virtual DAT_RETURN post_write_fast(const Segment& source, const DAT_RMR_TRIPLET& target,
+                                     std::uint64_t cookie, std::uint32_t flags);
+  virtual DAT_RETURN post_receive_fast(std::uint32_t length, const Segment& buffer,
+                                       std::uint64_t cookie);
   // Gives the error for the consumer.
-  virtual DAT_RETURN take_back(Opcode opcode, DAT_RETURN result) noexcept;
+  virtual DAT_RETURN undo_post(Opcode opcode, DAT_RETURN result) noexcept;
 
   // Replaces the window's earlier binding, if any, and gives its new key.
   virtual DAT_RETURN post_bind(const Bind& bind, std::uint32_t& key) noexcept = 0;
@@ -251,9 +251,9 @@ struct QueuePairSpec {
   std::uint8_t read_depth_out = 0;
 };
 
-class Zone {
+class ProtectionZone {
  public:
-  virtual ~Zone() = default;
+  virtual ~ProtectionZone() = default;
   virtual std::unique_ptr<Region> register_memory(void* address, std::size_t length,
                                                   Access access) = 0;
   virtual std::unique_ptr<Window> create_window(WindowScope scope, DAT_HANDLE owner) = 0;
@@ -293,7 +293,7 @@ class Device {
 
   [[nodiscard]] virtual const Attributes& attributes() const = 0;
   virtual std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) = 0;
-  virtual std::unique_ptr<Zone> create_zone() = 0;
+  virtual std::unique_ptr<ProtectionZone> create_zone() = 0;
   virtual std::unique_ptr<CompletionQueue> create_completion_queue(CompletionSink& sink) = 0;
   virtual std::unique_ptr<Allocation> allocate(std::size_t size) = 0;
 

@@ -16,8 +16,8 @@
 #include <sstream>
 #include <tuple>
 
-#include "support/descriptor.hpp"
-#include "support/system_file.hpp"
+#include "base/descriptor.hpp"
+#include "base/system_file.hpp"
 
 namespace dapple::device {
 namespace {
@@ -25,35 +25,34 @@ namespace {
 // IFF_LOWER_UP, which glibc's header lacks. IFF_RUNNING follows it up to a second late.
 constexpr unsigned kCarrierFlag = 1U << 16U;
 
-cm::Address copy_ip_address(const sockaddr* source) {
-  cm::Address address;
+Address copy_ip_address(const sockaddr* source) {
+  Address address;
   std::memcpy(&address.v6, source,
               source->sa_family == AF_INET6 ? sizeof address.v6 : sizeof address.v4);
   return address;
 }
 
-bool is_link_local_address(const cm::Address& address) {
+bool is_link_local_address(const Address& address) {
   if (address.family() == AF_INET6) return IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr);
   return ntohl(address.v4.sin_addr.s_addr) >> 16U == 0xa9fe;  // 169.254.0.0/16
 }
 
-bool is_loopback_network(const cm::Address& address) {
+bool is_loopback_network(const Address& address) {
   return address.family() == AF_INET && ntohl(address.v4.sin_addr.s_addr) >> 24U == IN_LOOPBACKNET;
 }
 
-bool answers_to(const cm::Address& held, const cm::Address& wanted) {
+bool answers_to(const Address& held, const Address& wanted) {
   const bool scoped = wanted.family() == AF_INET6 && wanted.v6.sin6_scope_id != 0;
-  return cm::same_host(held, wanted) &&
-         (!scoped || wanted.v6.sin6_scope_id == held.v6.sin6_scope_id);
+  return same_host(held, wanted) && (!scoped || wanted.v6.sin6_scope_id == held.v6.sin6_scope_id);
 }
 
 // Lower is better.
-int address_rank(const cm::Address& address) {
+int address_rank(const Address& address) {
   return (is_link_local_address(address) ? 2 : 0) + (address.family() == AF_INET6 ? 1 : 0);
 }
 
 // An address's label, such as eth0:1, stands for its interface.
-LocalAddress place_on(const Interface& interface, const cm::Address& address) {
+LocalAddress place_on(const Interface& interface, const Address& address) {
   return {interface.name.substr(0, interface.name.find(':')), interface.index, address};
 }
 
@@ -185,11 +184,11 @@ std::vector<Interface> list_interfaces() {
   return interfaces;
 }
 
-std::optional<cm::Address> parse_address(std::string_view text) {
+std::optional<Address> parse_address(std::string_view text) {
   if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
   const auto percent = text.find('%');
   const std::string literal(text.substr(0, percent));
-  cm::Address address;
+  Address address;
   if (percent == std::string_view::npos &&
       ::inet_pton(AF_INET, literal.c_str(), &address.v4.sin_addr) == 1) {
     address.v4.sin_family = AF_INET;
@@ -213,7 +212,7 @@ std::optional<cm::Address> parse_address(std::string_view text) {
 
 std::optional<LocalAddress> best_address(const Interface& interface) {
   const auto best = std::min_element(interface.addresses.begin(), interface.addresses.end(),
-                                     [](const cm::Address& left, const cm::Address& right) {
+                                     [](const Address& left, const Address& right) {
                                        return address_rank(left) < address_rank(right);
                                      });
   if (best == interface.addresses.end()) return std::nullopt;
@@ -221,9 +220,9 @@ std::optional<LocalAddress> best_address(const Interface& interface) {
 }
 
 std::optional<LocalAddress> find_address(std::span<const Interface> interfaces,
-                                         const cm::Address& address) {
+                                         const Address& address) {
   for (const Interface& interface : interfaces) {
-    for (const cm::Address& held : interface.addresses) {
+    for (const Address& held : interface.addresses) {
       if (answers_to(held, address)) return place_on(interface, held);
       // Loopback answers to all of 127.0.0.0/8, and Debian gives the host's name 127.0.1.1.
       if (interface.loopback && is_loopback_network(held) && is_loopback_network(address)) {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cm/address.hpp"
+#include "base/address.hpp"
 
 namespace dapple::device {
 
@@ -18,27 +18,27 @@ struct Interface {
   bool loopback = false;
   bool bridge = false;
   bool default_route = false;
-  std::vector<cm::Address> addresses;  // port 0; link-local IPv6 ones carry their scope
+  std::vector<Address> addresses;  // port 0; link-local IPv6 ones carry their scope
 };
 
 struct LocalAddress {
   std::string interface;
   unsigned index = 0;
-  cm::Address address;
+  Address address;
 };
 
 // In the kernel's order, with those that are down or have no address.
 std::vector<Interface> list_interfaces();
 
 // An IPv4 or IPv6 literal, perhaps in brackets or with a %scope. A mapped address becomes IPv4.
-std::optional<cm::Address> parse_address(std::string_view text);
+std::optional<Address> parse_address(std::string_view text);
 
 // IPv4 before IPv6, and link-local addresses last. Empty if the interface has none.
 std::optional<LocalAddress> best_address(const Interface& interface);
 
 // The interface that holds this address.
 std::optional<LocalAddress> find_address(std::span<const Interface> interfaces,
-                                         const cm::Address& address);
+                                         const Address& address);
 
 // The value of netdev=: an interface or one of our addresses. Throws Error if it is neither.
 LocalAddress resolve_netdev(std::span<const Interface> interfaces, std::string_view name);

@@ -5,9 +5,9 @@
 #include <climits>
 #include <vector>
 
-#include "support/environment.hpp"
-#include "support/error.hpp"
-#include "support/log.hpp"
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device {
 namespace {

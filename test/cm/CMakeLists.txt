@@ -16,8 +16,7 @@ foreach(symbol _Znwm aligned_alloc socket setsockopt getsockname bind listen acc
 endforeach()
 
 foreach(program cm_test cm_fault_test)
-  target_link_libraries(${program} PRIVATE cm)
-  target_include_directories(${program} PRIVATE "${PROJECT_SOURCE_DIR}/cm/src")
+  target_link_libraries(${program} PRIVATE cm_socket)
 endforeach()
 
 function(cm_test name)

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <utility>
 
-#include "limits.hpp"
+#include "cm/socket/limits.hpp"
 #include "samples.hpp"
 
 namespace dapple::cm::test {

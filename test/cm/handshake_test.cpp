@@ -1,4 +1,4 @@
-#include "handshake.hpp"
+#include "cm/socket/handshake.hpp"
 
 #include "samples.hpp"
 

@@ -6,8 +6,8 @@
 #include <set>
 #include <thread>
 
+#include "cm/socket/socket.hpp"
 #include "fixture.hpp"
-#include "socket.hpp"
 
 namespace dapple::cm::test {
 BOOST_AUTO_TEST_SUITE(load_tests)

@@ -1,4 +1,4 @@
-#include "ports.hpp"
+#include "cm/socket/ports.hpp"
 
 #include <linux/capability.h>
 #include <sys/syscall.h>

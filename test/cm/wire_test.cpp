@@ -1,4 +1,4 @@
-#include "wire.hpp"
+#include "cm/socket/wire.hpp"
 
 #include <bit>
 

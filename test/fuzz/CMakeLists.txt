@@ -16,7 +16,7 @@ function(dapple_fuzzer name)
   set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
   add_executable(${target} ${ARGN})
   target_include_directories(${target} PRIVATE
-    "${PROJECT_SOURCE_DIR}/cm/include" "${PROJECT_SOURCE_DIR}/dapl" "${PROJECT_SOURCE_DIR}/dat/include")
+    "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/dapl" "${PROJECT_SOURCE_DIR}/dat/include")
   target_compile_options(${target} PRIVATE ${sanitize} -O1 -g -UNDEBUG)
   target_link_options(${target} PRIVATE ${sanitize})
   target_link_libraries(${target} PRIVATE Boost::headers Threads::Threads)
@@ -26,19 +26,18 @@ function(dapple_fuzzer name)
 endfunction()
 
 dapple_fuzzer(handshake handshake.cpp
-  "${PROJECT_SOURCE_DIR}/cm/src/handshake.cpp" "${PROJECT_SOURCE_DIR}/cm/src/wire.cpp")
-target_include_directories(fuzz_handshake PRIVATE "${PROJECT_SOURCE_DIR}/cm/src")
+  "${PROJECT_SOURCE_DIR}/cm/socket/handshake.cpp" "${PROJECT_SOURCE_DIR}/cm/socket/wire.cpp")
 
 dapple_fuzzer(dat_conf dat_conf.cpp
   "${PROJECT_SOURCE_DIR}/dat/conf/parse.cpp" "${PROJECT_SOURCE_DIR}/dat/conf/text.cpp")
 target_include_directories(fuzz_dat_conf PRIVATE "${PROJECT_SOURCE_DIR}/dat/conf/include")
 # The two link fuzzers drive a whole soft device, which is compiled once for both.
-file(GLOB soft_sources "${PROJECT_SOURCE_DIR}/dapl/device/soft/*.cpp" "${PROJECT_SOURCE_DIR}/dapl/support/*.cpp")
+file(GLOB_RECURSE soft_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/dapl/device/soft/*.cpp")
 add_library(fuzzed_soft OBJECT ${soft_sources} ../../dapl/device/device.cpp ../soft/rig.cpp)
 target_include_directories(fuzzed_soft PUBLIC "${PROJECT_SOURCE_DIR}/dapl" "${PROJECT_SOURCE_DIR}/test")
 target_compile_options(fuzzed_soft PRIVATE
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -O1 -g1)
-target_link_libraries(fuzzed_soft PUBLIC cm dat_headers Boost::headers)
+target_link_libraries(fuzzed_soft PUBLIC cm_socket)
 foreach(name frames ring)
   dapple_fuzzer(${name} ${name}.cpp)
   target_link_libraries(fuzz_${name} PRIVATE fuzzed_soft)

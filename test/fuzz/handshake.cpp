@@ -1,6 +1,6 @@
 // Plays the input as a peer's byte stream to either side of the handshake. The first three bytes
 // choose the role, the device, the consumer's answer and how the stream is cut up.
-#include "handshake.hpp"
+#include "cm/socket/handshake.hpp"
 
 #include <algorithm>
 #include <cassert>

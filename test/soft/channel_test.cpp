@@ -142,7 +142,7 @@ BOOST_FIXTURE_TEST_CASE(an_acknowledgement_wakes_only_a_sender_that_needs_it, Ne
   BOOST_REQUIRE(far_host.device->arm());
   for (const std::uint32_t flags : {+DAT_COMPLETION_SUPPRESS_FLAG, +DAT_COMPLETION_DEFAULT_FLAG}) {
     near.receive(0, 8);
-    far->quick_send(8, far_host.segment(0, 8), 0, flags);
+    far->post_send_fast(8, far_host.segment(0, 8), 0, flags);
     near_host.poll();
     BOOST_TEST(is_readable(far_host.device->data_descriptor()) == (flags == 0));
   }
@@ -150,7 +150,7 @@ BOOST_FIXTURE_TEST_CASE(an_acknowledgement_wakes_only_a_sender_that_needs_it, Ne
 }
 
 BOOST_FIXTURE_TEST_CASE(a_drain_that_begins_during_a_sleep_still_ends, Neighbours) {
-  far->quick_send(8, far_host.segment(0, 8), 0, DAT_COMPLETION_SUPPRESS_FLAG);
+  far->post_send_fast(8, far_host.segment(0, 8), 0, DAT_COMPLETION_SUPPRESS_FLAG);
   BOOST_REQUIRE(far_host.device->arm());
   far->drain();
   BOOST_REQUIRE(is_readable(far_host.device->data_descriptor()));
@@ -201,10 +201,11 @@ BOOST_AUTO_TEST_CASE(no_write_lands_after_its_region_is_freed) {
 BOOST_FIXTURE_TEST_CASE(a_visit_by_a_thread_that_is_gone_is_cancelled_not_awaited, Neighbours) {
   pid_t gone = 0;
   std::thread([&gone] { gone = ::gettid(); }).join();
-  soft::Visit& visit = channel.ours().visit;
+  soft::AccessHazard& visit = channel.ours().visit;
   visit.vectors[0] = {near_host.data(), 8};
-  visit.state =
-      std::uint64_t{static_cast<std::uint32_t>(gone)} << soft::Visit::kThreadShift | near_host.key;
+  visit.state = std::uint64_t{static_cast<std::uint32_t>(gone)}
+                    << soft::AccessHazard::kThreadShift |
+                near_host.key;
   const auto start = std::chrono::steady_clock::now();
   near_host.region.reset();
   // The alternative is the whole of the peer timeout.

@@ -5,7 +5,7 @@
 #include <boost/test/unit_test.hpp>
 #include <set>
 
-#include "device/soft/home.hpp"
+#include "device/soft/shm/segment.hpp"
 #include "soft/rig.hpp"
 
 using namespace rig;
@@ -19,7 +19,7 @@ struct DatagramHosts {
   Pair sender{sender_host, cm::QpType::ud};
   Pair receiver{receiver_host, cm::QpType::ud};
   cm::QpInfo info = receiver->info();
-  cm::Address address = receiver_host.device->attributes().address;
+  dapple::Address address = receiver_host.device->attributes().address;
 
   void send_to(const cm::QpInfo& peer, std::uint8_t value) {
     sender_host.data()[0] = std::byte{value};
@@ -37,7 +37,7 @@ struct DatagramHosts {
   }
 
   [[nodiscard]] soft::Mapping map_home() const {
-    const int number = static_cast<int>(soft::Contact::of(info).home_number);
+    const int number = static_cast<int>(soft::ShmAddress::of(info).home_number);
     return {soft::open_shared_file(::getpid(), number, soft::home_name(info.gid), 0), 0,
             soft::kKeysOffset};
   }
@@ -60,7 +60,7 @@ BOOST_AUTO_TEST_CASE(a_wrong_qkey_or_number_is_dropped) {
 
 BOOST_AUTO_TEST_CASE(udp_has_its_documented_bytes_and_garbage_is_dropped) {
   const Descriptor socket(::socket(AF_INET, SOCK_DGRAM, 0));
-  const cm::Address to = address.with_port(soft::Contact::of(info).udp_port);
+  const dapple::Address to = address.with_port(soft::ShmAddress::of(info).udp_port);
   const auto send = [&](const std::string& bytes) {
     BOOST_REQUIRE(::sendto(socket.get(), bytes.data(), bytes.size(), 0, &to.any, to.size()) >= 0);
   };
@@ -95,7 +95,7 @@ BOOST_AUTO_TEST_CASE(a_writer_that_died_holding_the_inbox_blocks_nobody) {
   if (child == 0) ::_exit(0);
   ::waitpid(child, nullptr, 0);
   const soft::Mapping home = map_home();
-  soft::Inbox& inbox = home.as<soft::HomeLayout>().inbox;
+  soft::Inbox& inbox = home.as<soft::ShmSegmentLayout>().inbox;
   send_to(info, 1);
   // As if it died after publishing that datagram, and before counting it.
   inbox.written = 0;
@@ -107,7 +107,7 @@ BOOST_AUTO_TEST_CASE(a_writer_that_died_holding_the_inbox_blocks_nobody) {
 }
 
 BOOST_AUTO_TEST_CASE(an_inbox_that_stays_locked_is_passed_by_over_udp) {
-  map_home().as<soft::HomeLayout>().inbox.writer = ::getppid();
+  map_home().as<soft::ShmSegmentLayout>().inbox.writer = ::getppid();
   send_to(info, 4);
   BOOST_TEST(sender_host.completions.all.empty());
   BOOST_TEST(next_value() == 4);

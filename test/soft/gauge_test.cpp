@@ -3,12 +3,12 @@
 #include <chrono>
 #include <numeric>
 
-#include "device/soft/ring_gauge.hpp"
+#include "device/soft/shm/rendezvous_threshold.hpp"
 #include "soft/rig.hpp"
 
 using namespace rig;
 using namespace std::chrono_literals;
-using soft::RingGauge;
+using soft::RendezvousThreshold;
 
 namespace {
 
@@ -26,8 +26,8 @@ class SteppedClock {
   static inline thread_local std::optional<std::chrono::nanoseconds> step;
 };
 
-void time_copies(RingGauge& gauge, std::chrono::nanoseconds each_kib,
-                 std::uint32_t count = RingGauge::kSamples) {
+void time_copies(RendezvousThreshold& gauge, std::chrono::nanoseconds each_kib,
+                 std::uint32_t count = RendezvousThreshold::kSamples) {
   for (std::uint32_t i = 0; i < count; ++i) gauge.note_copy(16 * 1024, 16 * each_kib);
 }
 
@@ -71,40 +71,41 @@ extern "C" std::chrono::steady_clock::time_point __wrap__ZNSt6chrono3_V212steady
 BOOST_AUTO_TEST_SUITE(gauge)
 
 BOOST_AUTO_TEST_CASE(the_slower_the_ring_the_shorter_the_messages_that_are_pulled) {
-  RingGauge gauge;
+  RendezvousThreshold gauge;
   BOOST_TEST(!gauge.chooses_pull(128 * 1024));
   time_copies(gauge, 150ns);
   BOOST_TEST(!gauge.chooses_pull(29 * 1024));
   BOOST_TEST(gauge.chooses_pull(30 * 1024));
   time_copies(gauge, 1s);
-  BOOST_TEST(!gauge.chooses_pull(RingGauge::kLeastSize - 1));
-  BOOST_TEST(gauge.chooses_pull(RingGauge::kLeastSize));
+  BOOST_TEST(!gauge.chooses_pull(RendezvousThreshold::kLeastSize - 1));
+  BOOST_TEST(gauge.chooses_pull(RendezvousThreshold::kLeastSize));
   time_copies(gauge, 40ns);
   BOOST_TEST(!gauge.chooses_pull(128 * 1024));
 }
 
 BOOST_AUTO_TEST_CASE(the_page_faults_of_one_lap_decide_nothing) {
-  constexpr std::uint32_t kLap = soft::Ring::kCapacity / RingGauge::kLeastSize;
-  RingGauge gauge;
+  constexpr std::uint32_t kLap = soft::Ring::kCapacity / RendezvousThreshold::kLeastSize;
+  RendezvousThreshold gauge;
   time_copies(gauge, 1000ns, kLap);
-  time_copies(gauge, 40ns, RingGauge::kSamples - kLap);
+  time_copies(gauge, 40ns, RendezvousThreshold::kSamples - kLap);
   BOOST_TEST(!gauge.chooses_pull(128 * 1024));
 }
 
 BOOST_AUTO_TEST_CASE(a_slow_ring_gets_another_trial) {
-  RingGauge gauge;
+  RendezvousThreshold gauge;
   time_copies(gauge, 500ns);
   std::uint32_t pulls = 0;
-  while (pulls <= RingGauge::kPullsPerTrial && gauge.chooses_pull(64 * 1024)) ++pulls;
-  BOOST_TEST(pulls == RingGauge::kPullsPerTrial);
+  while (pulls <= RendezvousThreshold::kPullsPerTrial && gauge.chooses_pull(64 * 1024)) ++pulls;
+  BOOST_TEST(pulls == RendezvousThreshold::kPullsPerTrial);
 }
 
 BOOST_AUTO_TEST_CASE(messages_arrive_whole_as_their_route_changes) {
   constexpr unsigned kCount = 120;
-  for (const std::uint32_t size : {RingGauge::kLeastSize, 16U * 1024 + 3, 23U * 1024 + 1}) {
+  for (const std::uint32_t size :
+       {RendezvousThreshold::kLeastSize, 16U * 1024 + 3, 23U * 1024 + 1}) {
     BOOST_TEST(count_through_ring(size, kCount, 1ns) == kCount);
     const unsigned while_slow = count_through_ring(size, kCount, 20us);
-    BOOST_TEST(while_slow >= RingGauge::kSamples);
+    BOOST_TEST(while_slow >= RendezvousThreshold::kSamples);
     BOOST_TEST(while_slow < kCount / 2);
   }
 }

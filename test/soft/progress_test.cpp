@@ -7,8 +7,8 @@
 
 #include <boost/test/unit_test.hpp>
 
-#include "core/switchboard.hpp"
-#include "device/soft/home.hpp"
+#include "core/cm_router.hpp"
+#include "device/soft/shm/segment.hpp"
 #include "soft/rig.hpp"
 
 namespace {
@@ -47,10 +47,10 @@ BOOST_AUTO_TEST_CASE(a_wait_for_a_connection_event_hands_the_device_to_the_threa
   };
 
   const std::lock_guard guard(lock);
-  core::Switchboard switchboard(lock);
-  switchboard.start(host.device->create_connection_manager(switchboard));
+  core::CmRouter cm_router(lock);
+  cm_router.start(host.device->create_connection_manager(cm_router));
   ticks_never_end = true;
-  core::Progress progress(lock, *host.device, switchboard.manager());
+  core::Progress progress(lock, *host.device, cm_router.manager());
   progress.poll(*host.queue);
   BOOST_TEST(unlocked_until([] { return tick_has_begun.load(); }));
   progress.poll(*host.queue);
@@ -60,7 +60,7 @@ BOOST_AUTO_TEST_CASE(a_wait_for_a_connection_event_hands_the_device_to_the_threa
     BOOST_TEST(unlocked_until([&] { return pair.down_orderly.has_value(); }));
   }
   progress.stop();
-  switchboard.stop();
+  cm_router.stop();
   ticks_never_end = false;
 }
 
@@ -78,9 +78,9 @@ BOOST_AUTO_TEST_CASE(neighbours_can_tell_that_the_process_has_run_another_progra
     info = rig::Pair(host)->info();
     core::Lock lock;
     lock.lock();
-    core::Switchboard switchboard(lock);
-    switchboard.start(host.device->create_connection_manager(switchboard));
-    core::Progress progress(lock, *host.device, switchboard.manager());
+    core::CmRouter cm_router(lock);
+    cm_router.start(host.device->create_connection_manager(cm_router));
+    core::Progress progress(lock, *host.device, cm_router.manager());
     progress.defer_agent([&] { ::send(socket.get(), &info, sizeof info, 0); });
     lock.unlock();
     char go = 0;
@@ -90,10 +90,10 @@ BOOST_AUTO_TEST_CASE(neighbours_can_tell_that_the_process_has_run_another_progra
     ::_exit(1);
   }
   BOOST_REQUIRE(::recv(socket.get(), &info, sizeof info, MSG_WAITALL) == sizeof info);
-  const int number = static_cast<int>(soft::Contact::of(info).home_number);
+  const int number = static_cast<int>(soft::ShmAddress::of(info).home_number);
   const soft::Mapping home(soft::open_shared_file(child, number, soft::home_name(info.gid), 0), 0,
                            soft::kKeysOffset);
-  const soft::Presence& presence = home.as<soft::HomeLayout>().presence;
+  const soft::LivenessMutex& presence = home.as<soft::ShmSegmentLayout>().presence;
   BOOST_TEST(!presence.lost());
   ::send(socket.get(), "", 1, MSG_NOSIGNAL);
   BOOST_TEST(rig::poll_until({}, [&] { return presence.lost(); }));

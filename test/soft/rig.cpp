@@ -5,16 +5,16 @@
 #include <algorithm>
 #include <chrono>
 
-#include "device/soft/contact.hpp"
 #include "device/soft/open.hpp"
+#include "device/soft/shm/address.hpp"
 
 namespace rig {
 namespace {
 
 namespace cm = dapple::cm;
 
-cm::Address loopback() {
-  cm::Address address;
+dapple::Address loopback() {
+  dapple::Address address;
   address.v4 = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
   return address;
 }
@@ -87,10 +87,11 @@ void Pair::receive(std::uint32_t offset, std::uint32_t length) const {
 DAT_RETURN Pair::post(Opcode opcode, const Segment& local, const Segment& remote,
                       AddressHandle* destination) const {
   if (opcode == Opcode::send && destination == nullptr) {
-    return queue_pair_->quick_send(local.segment_length, local, 0, 0);
+    return queue_pair_->post_send_fast(local.segment_length, local, 0, 0);
   }
   if (opcode == Opcode::write) {
-    return queue_pair_->quick_write(local, {remote.virtual_address, 0, remote.lmr_context}, 0, 0);
+    return queue_pair_->post_write_fast(local, {remote.virtual_address, 0, remote.lmr_context}, 0,
+                                        0);
   }
   return queue_pair_->post({opcode, 0, &local, 1, local.segment_length, 0, remote.virtual_address,
                             remote.lmr_context, 0x11223344, 5, 6, destination});
@@ -101,7 +102,7 @@ std::optional<soft::Channel> connect(Pair& acceptor, Pair& requester) {
   const cm::QpInfo reply = acceptor->info();
   bring_up(requester, cm::Role::requester, reply);
   std::optional<soft::Channel> channel;
-  if (const auto contact = soft::Contact::of(reply); contact.channel_nonce != 0) {
+  if (const auto contact = soft::ShmAddress::of(reply); contact.channel_nonce != 0) {
     channel.emplace(soft::Channel::join(::getpid(), static_cast<int>(contact.channel_number),
                                         contact.channel_nonce));
   }

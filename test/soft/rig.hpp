@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "device/device.hpp"
-#include "device/soft/channel.hpp"
-#include "device/soft/frame.hpp"
+#include "device/soft/rc/frame.hpp"
+#include "device/soft/shm/channel.hpp"
 
 namespace rig {
 
@@ -47,7 +47,7 @@ class Host {
   void poll() const { queue->poll(); }
 
   std::unique_ptr<Device> device;
-  std::unique_ptr<Zone> zone;
+  std::unique_ptr<ProtectionZone> zone;
   Completions completions;
   std::unique_ptr<CompletionQueue> queue;
 

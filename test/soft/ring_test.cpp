@@ -1,4 +1,4 @@
-#include "device/soft/ring.hpp"
+#include "device/soft/shm/ring.hpp"
 
 #include <sys/stat.h>
 
@@ -6,7 +6,7 @@
 #include <deque>
 #include <random>
 
-#include "device/soft/shared_file.hpp"
+#include "device/soft/shm/shared_file.hpp"
 
 using namespace dapple::device::soft;
 

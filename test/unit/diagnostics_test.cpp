@@ -5,9 +5,9 @@
 #include <climits>
 #include <csignal>
 
+#include "base/descriptor.hpp"
+#include "base/log.hpp"
 #include "helpers.hpp"
-#include "support/descriptor.hpp"
-#include "support/log.hpp"
 
 namespace dapple::unit {
 namespace {

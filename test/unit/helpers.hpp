@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "support/error.hpp"
+#include "base/error.hpp"
 
 namespace dapple::unit {
 

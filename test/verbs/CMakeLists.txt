@@ -1,13 +1,11 @@
 # The logic that needs no device.
-if(TARGET dapple_provider)
-  dapple_test_program(verbs_logic_test credit_bank_test.cpp gid_table_test.cpp)
-  target_link_libraries(verbs_logic_test PRIVATE dapl dat2)
-  add_test(NAME verbs.logic COMMAND verbs_logic_test)
-  set_tests_properties(verbs.logic PROPERTIES LABELS sanitize TIMEOUT 60)
-endif()
+dapple_test_program(verbs_logic_test credit_bank_test.cpp gid_table_test.cpp)
+target_link_libraries(verbs_logic_test PRIVATE device_verbs dat2)
+add_test(NAME verbs.logic COMMAND verbs_logic_test)
+set_tests_properties(verbs.logic PROPERTIES LABELS sanitize TIMEOUT 60)
 
 dapple_suite_program(verbs_test addressing.cpp driver.cpp failures.cpp iwarp.cpp queues.cpp)
-target_include_directories(verbs_test PRIVATE "${PROJECT_SOURCE_DIR}/cm/include")
+target_include_directories(verbs_test PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(verbs_test SYSTEM PRIVATE "${RDMA_CORE_INCLUDE_DIR}")
 target_link_libraries(verbs_test PRIVATE "${IBVERBS_LIBRARY}" "${RDMACM_LIBRARY}" ${CMAKE_DL_LIBS})
 # The provider has to find driver.cpp's functions ahead of rdma-core's.

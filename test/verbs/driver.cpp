@@ -27,7 +27,7 @@ struct Shared {
   std::mutex mutex;
   std::map<int, Watch> watches;
   ibv_qp* queue_pair = nullptr;
-  cm::Address listener;
+  Address listener;
   ibv_context* failed_device = nullptr;
   std::optional<ibv_event_type> failure;
   int alarm = -1;
@@ -55,7 +55,7 @@ ibv_qp& newest_queue_pair() {
   return *shared().queue_pair;
 }
 
-cm::Address newest_listener() {
+Address newest_listener() {
   const std::lock_guard guard(shared().mutex);
   require(shared().listener.port() != 0, "rdma_cm was never asked to listen");
   return shared().listener;

@@ -8,14 +8,14 @@
 #include <functional>
 #include <optional>
 
-#include "cm/address.hpp"
+#include "base/address.hpp"
 
 namespace dapple::test {
 
 // That of the endpoint which this process made last.
 ibv_qp& newest_queue_pair();
 // Where this process last had rdma_cm listen.
-cm::Address newest_listener();
+Address newest_listener();
 
 // Runs `action` inside the next post of a receive on that device, so under the adapter's lock.
 // If it gives an errno, the driver refuses the post with it.

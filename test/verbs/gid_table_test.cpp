@@ -6,7 +6,7 @@
 #include <boost/test/unit_test.hpp>
 #include <cstring>
 
-#include "support/error.hpp"
+#include "base/error.hpp"
 
 namespace dapple::device::verbs {
 BOOST_AUTO_TEST_SUITE(gid_table)

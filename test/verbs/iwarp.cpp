@@ -163,7 +163,7 @@ BOOST_AUTO_TEST_CASE(time_for_which_the_receiver_is_held_up_counts_against_no_se
   expect_success(scene.from_other.receives, 1);
 }
 
-bool is_listening(const cm::Address& address) {
+bool is_listening(const Address& address) {
   std::ostringstream wanted;
   wanted << std::hex << std::uppercase << address.port() << " 00000000:0000 0A";
   std::ifstream table("/proc/net/tcp");
@@ -182,7 +182,7 @@ void play_forking_acceptor(const Channel& test) {
   test.notify();
   test.await();
   ok(node.endpoint().accept(request));
-  const cm::Address address = newest_listener();
+  const Address address = newest_listener();
   if (fork() == 0) {
     test.tell(address);
     while (!test.has_news()) std::this_thread::sleep_for(10ms);
@@ -199,7 +199,7 @@ BOOST_AUTO_TEST_CASE(a_forked_child_does_not_keep_a_dead_acceptors_listener) {
   acceptor.await();
   requester.suspend();
   acceptor.notify();
-  const auto address = acceptor.hear<cm::Address>();
+  const auto address = acceptor.hear<Address>();
   require(is_listening(address), "the accept opened no listener");
   acceptor.kill();
   eventually([&] { return !is_listening(address); });
@@ -207,7 +207,7 @@ BOOST_AUTO_TEST_CASE(a_forked_child_does_not_keep_a_dead_acceptors_listener) {
 
 class SilentStray {
  public:
-  explicit SilentStray(const cm::Address& listener)
+  explicit SilentStray(const Address& listener)
       : socket_(socket(listener.family(), SOCK_STREAM | SOCK_CLOEXEC, 0)) {
     check(connect(socket_, &listener.any, listener.size()) == 0, "the stray could not connect");
   }
@@ -219,7 +219,7 @@ class SilentStray {
 };
 
 // Gives the event that answers an rdma_cm connect.
-rdma_cm_event_type connect_with_wrong_token(cm::Address listener) {
+rdma_cm_event_type connect_with_wrong_token(Address listener) {
   rdma_cm_id* id = nullptr;
   require(rdma_create_id(nullptr, &id, nullptr, RDMA_PS_TCP) == 0);
   const std::unique_ptr<rdma_cm_id, void (*)(rdma_cm_id*)> owner(id, rdma_destroy_ep);
@@ -250,7 +250,7 @@ BOOST_AUTO_TEST_CASE(strays_at_the_listener_of_an_accept_do_not_keep_the_request
   ok(endpoint.receive({}, 0));
   ok(endpoint.accept(request));
 
-  const cm::Address address = newest_listener();
+  const Address address = newest_listener();
   const SilentStray silent(address);
   equal(connect_with_wrong_token(address), RDMA_CM_EVENT_REJECTED);
   const auto start = Clock::now();

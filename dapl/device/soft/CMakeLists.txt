@@ -1,25 +1,2 @@
-target_sources(dapl PRIVATE
-  channel.cpp
-  connection.cpp
-  context.cpp
-  datagram_pair.cpp
-  datagram_port.cpp
-  frame.cpp
-  home.cpp
-  inbox.cpp
-  key_table.cpp
-  link.cpp
-  memory.cpp
-  neighbour.cpp
-  open.cpp
-  peer_memory.cpp
-  poller.cpp
-  pull.cpp
-  receive_queue.cpp
-  requester.cpp
-  responder.cpp
-  ring.cpp
-  shared_file.cpp
-  shared_link.cpp
-  tcp_link.cpp
-)
+dapple_layer(device_soft PREFIX device/soft FOLDERS rc ud shm tcp USES device)
+target_link_libraries(device_soft PRIVATE cm_socket)

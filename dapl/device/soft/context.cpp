@@ -4,7 +4,7 @@
 
 namespace dapple::device::soft {
 
-Context::Context(const Settings& settings, const cm::Address& own_address)
+Context::Context(const Settings& settings, const Address& own_address)
     : address(own_address),
       tcp_only(settings.tcp_only),
       mtu(std::min(settings.mtu.value_or(kMaxDatagram), kMaxDatagram)),

@@ -2,34 +2,34 @@
 
 #include <vector>
 
-#include "device/soft/home.hpp"
 #include "device/soft/key_table.hpp"
-#include "device/soft/neighbour.hpp"
 #include "device/soft/poller.hpp"
+#include "device/soft/shm/peer.hpp"
+#include "device/soft/shm/segment.hpp"
 
 namespace dapple::device::soft {
 
 // What all the objects of one soft adapter share.
 struct Context {
-  Context(const Settings& settings, const cm::Address& own_address);
+  Context(const Settings& settings, const Address& own_address);
 
   // The half of the handshake that every queue pair has in common.
   [[nodiscard]] cm::QpInfo info(cm::QpType type, std::uint32_t qpn) const;
-  [[nodiscard]] Contact contact() const { return tcp_only ? Contact{} : home.contact(); }
-  std::shared_ptr<Neighbour> find_neighbour(const cm::QpInfo& peer) {
+  [[nodiscard]] ShmAddress contact() const { return tcp_only ? ShmAddress{} : home.contact(); }
+  std::shared_ptr<ShmPeer> find_neighbour(const cm::QpInfo& peer) {
     return tcp_only ? nullptr : neighbourhood.find(peer);
   }
 
-  const cm::Address address;
+  const Address address;
   const bool tcp_only;
   const std::uint32_t mtu;
   const std::chrono::milliseconds peer_timeout;
 
   Random random;
-  Home home{random};
+  ShmSegment home{random};
   KeyTable keys{home, random};
   Poller poller{home};
-  Neighbourhood neighbourhood{poller};
+  ShmPeerTable neighbourhood{poller};
 
   // Accepted connections whose ready message has not been read yet.
   std::uint32_t pending_accepts = 0;

@@ -16,10 +16,10 @@ std::uint32_t inverse_of(std::uint32_t odd) {
 
 }  // namespace
 
-KeyTable::KeyTable(Home& home, Random& random)
-    : home_(home), random_(random), multiplier_(random.next() | 1) {
+KeyTable::KeyTable(ShmSegment& home, Random& random)
+    : segment_(home), random_(random), multiplier_(random.next() | 1) {
   cipher_ = {random.next(), inverse_of(multiplier_)};
-  home_.layout().cipher = cipher_;
+  segment_.layout().cipher = cipher_;
 }
 
 std::uint32_t KeyTable::make_key(std::uint32_t slot, std::uint32_t tag) const {
@@ -38,13 +38,13 @@ std::uint32_t KeyTable::take_slot() {
                 "the adapter's " + std::to_string(kMaxKeys) +
                     " memory keys are all in use; free some LMRs or RMRs");
   }
-  home_.reserve_keys(size + 1);
+  segment_.reserve_keys(size + 1);
   const std::uint32_t tag = random_.next() % kTags;
   entries_.emplace_back().tag = tag;
   return size;
 }
 
-std::uint32_t KeyTable::add(Grant grant, std::uint32_t parent) {
+std::uint32_t KeyTable::add(MrEntry grant, std::uint32_t parent) {
   const std::uint32_t slot = take_slot();
   Entry& entry = entries_[slot];
   do {
@@ -54,15 +54,15 @@ std::uint32_t KeyTable::add(Grant grant, std::uint32_t parent) {
   // A peer can revoke a window from inside a poll, which must not wait for a stopped neighbour's
   // plain stores. So only regions are mapped.
   if (parent == 0) {
-    home_.locate(grant);
+    segment_.locate(grant);
   } else {
     ++entries_[cipher_.slot(parent)].windows;
   }
   entry.parent = parent;
   entry.grant = grant;
-  home_.keys()[slot].grant = grant;
-  ++home_.keys()[slot].serial;
-  home_.keys()[slot].key.store(entry.key, std::memory_order_release);
+  segment_.keys()[slot].grant = grant;
+  ++segment_.keys()[slot].serial;
+  segment_.keys()[slot].key.store(entry.key, std::memory_order_release);
   return entry.key;
 }
 
@@ -77,7 +77,7 @@ void KeyTable::revoke(std::uint32_t key) noexcept {
   entry.key = entry.parent = 0;
   ++revocations_;
   // Pairs with the exchange by which a neighbour announces an access before it checks the key.
-  home_.keys()[slot].key.store(0, std::memory_order_seq_cst);
+  segment_.keys()[slot].key.store(0, std::memory_order_seq_cst);
   for (KeyUser& user : users_) user.on_revoked(key);
 
   (free_count_++ == 0 ? first_free_ : entries_[last_free_].next_free) = slot;
@@ -85,7 +85,7 @@ void KeyTable::revoke(std::uint32_t key) noexcept {
 }
 
 bool KeyTable::invalidate(std::uint32_t key, std::uint32_t zone, std::uint32_t qpn) noexcept {
-  const Grant* grant = find(key);
+  const MrEntry* grant = find(key);
   if (grant == nullptr || entries_[cipher_.slot(key)].parent == 0) return false;
   if (grant->zone != zone || (grant->queue_pair != 0 && grant->queue_pair != qpn)) return false;
   revoke(key);

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "device/soft/home.hpp"
+#include "device/soft/shm/segment.hpp"
 
 namespace dapple::device::soft {
 
@@ -25,16 +25,16 @@ class KeyUser : public boost::intrusive::list_base_hook<AutoHook> {
 
 class KeyTable {
  public:
-  KeyTable(Home& home, Random& random);
+  KeyTable(ShmSegment& home, Random& random);
 
   // A window names its region as `parent`, and is revoked with it.
-  std::uint32_t add(Grant grant, std::uint32_t parent = 0);
+  std::uint32_t add(MrEntry grant, std::uint32_t parent = 0);
   // Does nothing for a key that is already gone.
   void revoke(std::uint32_t key) noexcept;
   // Revokes a window's key for a peer. False if it is no window that this queue pair may use.
   bool invalidate(std::uint32_t key, std::uint32_t zone, std::uint32_t qpn) noexcept;
 
-  [[nodiscard]] const Grant* find(std::uint32_t key) const {
+  [[nodiscard]] const MrEntry* find(std::uint32_t key) const {
     const std::uint32_t slot = cipher_.slot(key);
     return slot < entries_.size() && key != 0 && entries_[slot].key == key ? &entries_[slot].grant
                                                                            : nullptr;
@@ -55,13 +55,13 @@ class KeyTable {
     std::uint32_t parent = 0;
     std::uint32_t windows = 0;
     std::uint32_t next_free = kNoSlot;
-    Grant grant{};
+    MrEntry grant{};
   };
 
   std::uint32_t take_slot();
   [[nodiscard]] std::uint32_t make_key(std::uint32_t slot, std::uint32_t tag) const;
 
-  Home& home_;
+  ShmSegment& segment_;
   Random& random_;
   std::uint32_t multiplier_;
   KeyCipher cipher_{};

@@ -5,12 +5,12 @@
 namespace dapple::device::soft {
 namespace {
 
-Grant grant_of(std::uint32_t zone, std::uint64_t start, std::uint64_t length, Access access) {
-  Grant grant{};
-  grant.rights = (access.local_write ? Grant::kLocalWrite : 0) |
-                 (access.remote_read ? Grant::kRemoteRead : 0) |
-                 (access.remote_write ? Grant::kRemoteWrite : 0) |
-                 (access.remote_atomic ? Grant::kRemoteAtomic : 0);
+MrEntry grant_of(std::uint32_t zone, std::uint64_t start, std::uint64_t length, Access access) {
+  MrEntry grant{};
+  grant.rights = (access.local_write ? MrEntry::kLocalWrite : 0) |
+                 (access.remote_read ? MrEntry::kRemoteRead : 0) |
+                 (access.remote_write ? MrEntry::kRemoteWrite : 0) |
+                 (access.remote_atomic ? MrEntry::kRemoteAtomic : 0);
   grant.zone = zone;
   grant.start = start;
   grant.length = length;
@@ -53,7 +53,7 @@ SoftRegion::SoftRegion(KeyTable& keys, std::uint32_t zone, void* address, std::s
 std::uint32_t SoftWindow::bind(const Bind& bind, std::uint32_t qpn) {
   std::uint32_t key = 0;
   if (bind.region != nullptr) {
-    Grant grant = grant_of(zone_, bind.address, bind.length, bind.access);
+    MrEntry grant = grant_of(zone_, bind.address, bind.length, bind.access);
     if (scope_ == WindowScope::queue_pair) grant.queue_pair = qpn;
     key = keys_.add(grant, bind.region->local_key());
   }

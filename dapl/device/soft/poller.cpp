@@ -55,8 +55,8 @@ void for_each_bit(std::uint64_t bits, Action visit) {
 
 }  // namespace
 
-Poller::Poller(Home& home)
-    : home_(home),
+Poller::Poller(ShmSegment& home)
+    : segment_(home),
       bell_(home.layout().bell),
       data_epoll_(Descriptor::checked(::epoll_create1(EPOLL_CLOEXEC), "creating an epoll set")),
       control_epoll_(Descriptor::checked(::epoll_create1(EPOLL_CLOEXEC), "creating an epoll set")),
@@ -68,7 +68,7 @@ Poller::Poller(Home& home)
 
 bool Poller::arm() noexcept {
   // Done here rather than on waking, where it would delay the event.
-  home_.silence_doorbell();
+  segment_.silence_doorbell();
   armed_ = true;
   interrupted_ = false;
   raise_flag(bell_.armed, sleeps_);
@@ -164,7 +164,7 @@ void Poller::set_reads_socket(Task& task, bool reads) noexcept {
 // The sleeper's arrangements are out of date, so it must come round and make them again.
 void Poller::interrupt_sleep() noexcept {
   if (std::exchange(interrupted_, true)) return;
-  home_.ring_doorbell();
+  segment_.ring_doorbell();
   bell_.armed.store(0, std::memory_order_relaxed);
 }
 

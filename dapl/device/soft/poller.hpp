@@ -13,8 +13,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "device/soft/home.hpp"
 #include "device/soft/key_table.hpp"
+#include "device/soft/shm/segment.hpp"
 
 namespace dapple::device::soft {
 
@@ -51,7 +51,7 @@ class Task : public boost::intrusive::list_base_hook<AutoHook> {
 
 class Poller {
  public:
-  explicit Poller(Home& home);
+  explicit Poller(ShmSegment& home);
 
   void poll() noexcept {
     if (!run_tasks()) {
@@ -129,7 +129,7 @@ class Poller {
   void on_timer() noexcept;
   void schedule_sweep() noexcept;
 
-  Home& home_;
+  ShmSegment& segment_;
   Bell& bell_;
   AutoList<Task> hot_;
   AutoList<Task> untrimmed_;  // resting, oldest first

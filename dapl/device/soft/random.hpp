@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <cstdint>
 
-#include "support/error.hpp"
+#include "base/error.hpp"
 
 namespace dapple::device::soft {
 

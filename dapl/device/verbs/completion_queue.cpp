@@ -63,7 +63,7 @@ void HardwareQueue::hand_over_batch() noexcept {
   }
 }
 
-void HardwareQueue::harvest() noexcept {
+void HardwareQueue::poll_cq() noexcept {
   hand_over_batch();
   // The bound keeps a peer that never pauses from holding the caller here.
   for (int taken = 0;; taken += kBatch) {
@@ -76,7 +76,7 @@ void HardwareQueue::harvest() noexcept {
   }
 }
 
-inline Polled HardwareQueue::harvest_into(DAT_EVENT& event) noexcept {
+inline Polled HardwareQueue::poll_cq_into(DAT_EVENT& event) noexcept {
   if (waiting_ == 0) return refill_into(event);
   --waiting_;
   return complete_into(event, *next_++);
@@ -123,7 +123,7 @@ void CompletionChannel::arm() noexcept {
     ibv_req_notify_cq(queue.get(), 0);
     queue.armed_ = true;
     unarmed_.pop_back();
-    queue.harvest();
+    queue.poll_cq();
   }
 }
 
@@ -136,21 +136,21 @@ void CompletionChannel::service() noexcept {
     auto* queue = static_cast<HardwareQueue*>(context);
     if (std::exchange(queue->armed_, false)) unarmed_.push_back(queue);
   }
-  for (HardwareQueue* queue : unarmed_) queue->harvest();
+  for (HardwareQueue* queue : unarmed_) queue->poll_cq();
 }
 
-void CompletionChannel::harvest_all() noexcept {
-  for (HardwareQueue* queue : queues_) queue->harvest();
+void CompletionChannel::poll_all_cqs() noexcept {
+  for (HardwareQueue* queue : queues_) queue->poll_cq();
 }
 
 void CompletionGroup::poll() noexcept {
-  for (const auto& queue : queues_) queue->harvest();
+  for (const auto& queue : queues_) queue->poll_cq();
   reactor_.run_due();
 }
 
 // Tasks that are due run from the control descriptor.
 Polled CompletionGroup::poll_into(DAT_EVENT& event) noexcept {
-  return sole_queue_ != nullptr ? sole_queue_->harvest_into(event) : Polled::partly;
+  return sole_queue_ != nullptr ? sole_queue_->poll_cq_into(event) : Polled::partly;
 }
 
 std::shared_ptr<Reservation> CompletionGroup::reserve(std::uint32_t count) {

@@ -51,10 +51,10 @@ class HardwareQueue {
   [[nodiscard]] std::uint32_t capacity() const { return static_cast<std::uint32_t>(queue_->cqe); }
 
   // Hands over every completion that is there on entry.
-  void harvest() noexcept;
+  void poll_cq() noexcept;
   // Hands over the oldest alone. The rest of its batch wait as if they were still in the hardware:
   // they have raised an event if the queue was armed.
-  inline Polled harvest_into(DAT_EVENT& event) noexcept;
+  inline Polled poll_cq_into(DAT_EVENT& event) noexcept;
 
   // Grows the queue if need be, and if the device can.
   bool reserve(std::uint32_t count) noexcept;
@@ -106,7 +106,7 @@ class CompletionChannel {
   void arm() noexcept;
   void service() noexcept;
 
-  void harvest_all() noexcept;
+  void poll_all_cqs() noexcept;
 
  private:
   friend class HardwareQueue;

@@ -1,11 +1,11 @@
-#include "device/verbs/ib_queue_pair.hpp"
+#include "device/verbs/ib/queue_pair.hpp"
 #include "device/verbs/iwarp/queue_pair.hpp"
 #include "device/verbs/open.hpp"
 
 namespace dapple::device::verbs {
 namespace {
 
-class VerbsZone final : public Zone {
+class VerbsZone final : public ProtectionZone {
  public:
   VerbsZone(Port& port, IwarpConnector& connector) : domain_(port), connector_(connector) {}
 
@@ -59,7 +59,7 @@ class VerbsDevice final : public Device {
     return cm::make_socket_manager(options, sink);
   }
 
-  std::unique_ptr<Zone> create_zone() override {
+  std::unique_ptr<ProtectionZone> create_zone() override {
     return std::make_unique<VerbsZone>(port_, connector_);
   }
 

@@ -8,9 +8,9 @@
 #include <filesystem>
 #include <span>
 
+#include "base/log.hpp"
 #include "device/verbs/iwarp/cm_handles.hpp"
 #include "device/verbs/open.hpp"
-#include "support/log.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -111,7 +111,7 @@ std::optional<PortName> find_active_port(const DeviceList& devices) {
 }
 
 // Asks rdma_cm, which also knows IPoIB interfaces, and iWARP ones on kernels whose GIDs name none.
-std::optional<PortName> ask_kernel_for_port(cm::Address address) {
+std::optional<PortName> ask_kernel_for_port(Address address) {
   const CmOwned<rdma_event_channel> channel(rdma_create_event_channel());
   rdma_cm_id* made = nullptr;
   if (!channel || rdma_create_id(channel.get(), &made, nullptr, RDMA_PS_TCP) != 0) {
@@ -166,7 +166,7 @@ std::optional<LocalAddress> own_roce_address(std::span<const Interface> interfac
   const GidTable table(gids, {.index = gid_index, .address = {}});
   const std::optional<GidEntry>& best = table.best();
   if (!best) return std::nullopt;
-  const cm::Address address = to_address(best->gid, best->interface);
+  const Address address = to_address(best->gid, best->interface);
   const bool link_local = address.family() == AF_INET6 && address.v6.sin6_scope_id != 0;
   auto local = link_local ? std::nullopt : find_address(interfaces, address);
   return local ? local : address_of_interface(interfaces, best->interface);

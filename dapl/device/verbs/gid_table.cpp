@@ -6,7 +6,7 @@
 #include <cstring>
 #include <tuple>
 
-#include "support/error.hpp"
+#include "base/error.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -51,7 +51,7 @@ bool is_ipv4_header(std::span<const std::uint8_t, 20> header) {
 
 }  // namespace
 
-cm::Gid to_gid(const cm::Address& address) {
+cm::Gid to_gid(const Address& address) {
   cm::Gid gid = kMappedPrefix;
   if (address.family() == AF_INET6) {
     std::memcpy(gid.data(), &address.v6.sin6_addr, gid.size());
@@ -61,8 +61,8 @@ cm::Gid to_gid(const cm::Address& address) {
   return gid;
 }
 
-cm::Address to_address(const cm::Gid& gid, unsigned interface) {
-  cm::Address address;
+Address to_address(const cm::Gid& gid, unsigned interface) {
+  Address address;
   if (reach_of(gid) == GidReach::ipv4) {
     address.v4.sin_family = AF_INET;
     std::memcpy(&address.v4.sin_addr, &gid[kMappedIpv4At], sizeof address.v4.sin_addr);

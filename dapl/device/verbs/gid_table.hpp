@@ -27,9 +27,9 @@ struct GidEntry {
 // The first byte of QpInfo::device_data. Stock leaves it zero.
 enum class Fabric : std::uint8_t { unstated, infiniband, roce, iwarp };
 
-cm::Gid to_gid(const cm::Address& address);
+cm::Gid to_gid(const Address& address);
 // A link-local address gets the interface as its scope.
-cm::Address to_address(const cm::Gid& gid, unsigned interface);
+Address to_address(const cm::Gid& gid, unsigned interface);
 // "index 1, ::ffff:192.0.2.1, RoCE v2"
 std::string describe(const GidEntry& entry);
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <string_view>
 
-#include "support/error.hpp"
+#include "base/error.hpp"
 
 namespace dapple::device::verbs {
 

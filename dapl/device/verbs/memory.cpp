@@ -95,7 +95,7 @@ MemoryRegion::~MemoryRegion() {
   region_.reset();
   // The memory may be unmapped next, and completions that nobody has polled yet may touch it.
   Port& port = domain_.port();
-  if (domain_.has_datagrams_ || port.copies_when_polled()) port.channel().harvest_all();
+  if (domain_.has_datagrams_ || port.copies_when_polled()) port.channel().poll_all_cqs();
 }
 
 Owned<ibv_mr> MemoryRegion::register_part(std::uint64_t address, std::size_t length) const {
@@ -147,7 +147,7 @@ MemoryWindow::~MemoryWindow() {
   // A bind that finds its window gone breaks the connection, so it gets a moment to run.
   wait_until(
       [&] {
-        if (!settled()) domain_.port().channel().harvest_all();
+        if (!settled()) domain_.port().channel().poll_all_cqs();
         return settled();
       },
       std::chrono::milliseconds(200));

@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "base/log.hpp"
 #include "device/verbs/iwarp/wire.hpp"
-#include "support/log.hpp"
 
 namespace dapple::device::verbs {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "support/log.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -19,13 +19,14 @@ std::uint8_t usable_read_depth(std::uint8_t asked, int most) {
 // It becomes text only inside the log, which copes with a lack of memory.
 struct EndpointName {
   cm::QpType type;
-  cm::Address peer;
+  Address peer;
 };
 
 std::ostream& operator<<(std::ostream& out, const EndpointName& name) {
   if (name.type == cm::QpType::ud) return out << "a UD endpoint";
   if (name.peer.family() == AF_UNSPEC) return out << "an unconnected endpoint";
-  return out << "the connection with " << cm::to_string(name.peer) << " port " << name.peer.port();
+  return out << "the connection with " << dapple::to_string(name.peer) << " port "
+             << name.peer.port();
 }
 
 }  // namespace
@@ -97,7 +98,7 @@ DAT_RETURN QueuePairBase::post_receive(const Segment* segments, std::uint32_t co
     return DAT_SUCCESS;
   }
   if (receives_.posted() >= max_receives_) {
-    receive_room_->queue().harvest();
+    receive_room_->queue().poll_cq();
     if (receives_.posted() >= max_receives_) return kQueueFull;
   }
   return receives_.post(segments, count, cookie);
@@ -105,13 +106,13 @@ DAT_RETURN QueuePairBase::post_receive(const Segment* segments, std::uint32_t co
 
 // Verbs does not show which shared receives a queue pair has taken until they complete.
 std::uint32_t QueuePairBase::pending_receives() noexcept {
-  receive_room_->queue().harvest();
+  receive_room_->queue().poll_cq();
   return receives_.posted();
 }
 
-void QueuePairBase::harvest() noexcept {
-  request_room_->queue().harvest();
-  if (&receive_room_->queue() != &request_room_->queue()) receive_room_->queue().harvest();
+void QueuePairBase::poll_cq() noexcept {
+  request_room_->queue().poll_cq();
+  if (&receive_room_->queue() != &request_room_->queue()) receive_room_->queue().poll_cq();
 }
 
 void QueuePairBase::report_receive(Completion completion) noexcept {
@@ -187,13 +188,13 @@ void QueuePairBase::enter_error_state() noexcept {
 
 bool QueuePairBase::receives_flushed() noexcept {
   if (shared_ == nullptr) {
-    if (receives_.in_hardware() > 0) receive_room_->queue().harvest();
+    if (receives_.in_hardware() > 0) receive_room_->queue().poll_cq();
     return receives_.in_hardware() == 0;
   }
   // iWARP has no such event: it gives back what it took before the change of state returns.
   const bool expects_event = could_receive_ && !port_.is_iwarp();
   if (expects_event && !last_receive_seen_) port_.read_events();
-  receive_room_->queue().harvest();
+  receive_room_->queue().poll_cq();
   return last_receive_seen_ || !expects_event;
 }
 
@@ -217,7 +218,7 @@ void QueuePairBase::destroy_hardware() noexcept {
   domain_.revoke_windows_of(hardware_.get());
   hardware_.reset();
   // Some drivers leave a destroyed queue pair's completions behind, and those point at us.
-  harvest();
+  poll_cq();
   if (shared_ == nullptr) return;
   // Soft-RoCE drops the receive of a message that was half delivered.
   const bool doubtful = port_.is_soft_roce() || (!port_.is_iwarp() && !last_receive_seen_);

@@ -15,7 +15,7 @@ class RequestHost {
  public:
   [[nodiscard]] virtual ibv_qp* hardware() const = 0;
   [[nodiscard]] virtual std::uint32_t inline_limit() const = 0;
-  virtual void harvest_requests() noexcept = 0;
+  virtual void poll_send_cq() noexcept = 0;
   virtual void on_work_failed() noexcept = 0;
   virtual DAT_RETURN on_post_refused(int error) noexcept = 0;
   // Keeps the first cause of the queue pair's end, for the log.
@@ -48,7 +48,7 @@ class QueuePairBase : public QueuePair,
 
   [[nodiscard]] ibv_qp* hardware() const final { return hardware_.get(); }
   [[nodiscard]] std::uint32_t inline_limit() const final { return inline_limit_; }
-  void harvest_requests() noexcept final { request_room_->queue().harvest(); }
+  void poll_send_cq() noexcept final { request_room_->queue().poll_cq(); }
   void on_work_failed() noexcept final;
   DAT_RETURN on_post_refused(int error) noexcept final;
   void note_cause(const char* subject, ibv_wc_status status) noexcept final;
@@ -58,7 +58,7 @@ class QueuePairBase : public QueuePair,
 
   [[nodiscard]] cm::QpInfo basic_info() const;
   void modify(ibv_qp_attr& change, int mask, std::string_view action);
-  void harvest() noexcept;
+  void poll_cq() noexcept;
   // Fills in the rest of a receive's completion, and queues it.
   void report_receive(Completion completion) noexcept;
   [[nodiscard]] std::uint8_t receive_status(ibv_wc_status status) const;
@@ -83,7 +83,7 @@ class QueuePairBase : public QueuePair,
   Port& port_;
   QueuePairObserver& observer_;
   SharedReceiveQueue* shared_;
-  cm::Address remote_address_;  // from RTR on, for RC
+  Address remote_address_;  // from RTR on, for RC
   cm::QpType type_;
   std::uint8_t read_depth_in_;
   std::uint8_t read_depth_out_;

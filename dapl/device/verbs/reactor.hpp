@@ -5,7 +5,7 @@
 #include <chrono>
 #include <functional>
 
-#include "support/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace dapple::device::verbs {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "support/log.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device::verbs {
 

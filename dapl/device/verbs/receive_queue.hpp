@@ -11,10 +11,10 @@
 #include <optional>
 #include <vector>
 
+#include "base/log.hpp"
 #include "device/verbs/completion_queue.hpp"
 #include "device/verbs/iwarp/wire.hpp"
 #include "device/verbs/memory.hpp"
-#include "support/log.hpp"
 
 namespace dapple::device::verbs {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "support/log.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -98,7 +98,7 @@ DAT_RETURN SendQueue::post(const Request& request) noexcept {
   try {
     if (in_flight() >= open_window_) {
       // The queue may be full of requests that finished without the consumer hearing of it.
-      host_.harvest_requests();
+      host_.poll_send_cq();
       if (in_flight() >= open_window_) return hold(request, destination);
     }
     return issue(request, destination);
@@ -162,7 +162,7 @@ DAT_RETURN SendQueue::post_bind(const Bind& bind, std::uint32_t& key) noexcept {
     reporter_.report(Opcode::bind, bind.cookie, 0, bind.flags, DAT_DTO_ERR_FLUSHED, window.owner());
     return DAT_SUCCESS;
   }
-  if (in_flight() >= open_window_) host_.harvest_requests();
+  if (in_flight() >= open_window_) host_.poll_send_cq();
   if (!held_.empty() || pending() >= depth_ || in_flight() > window_) return kQueueFull;
   if (region != nullptr && !region->takes_windows()) {
     log(Topic::error, "the kernel lets no window be bound to memory that is mapped read-only");

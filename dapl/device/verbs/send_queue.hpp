@@ -44,8 +44,8 @@ class SendQueue final : private WorkQueue {
   SendQueue(RequestHost& host, Domain& domain, const QueuePairSpec& spec);
 
   // As in QueuePair. A refusal by the driver comes back as it is, and undo_post is then due.
-  DAT_RETURN quick_send(std::uint32_t length, const Segment& source, std::uint64_t cookie,
-                        std::uint32_t flags) {
+  DAT_RETURN post_send_fast(std::uint32_t length, const Segment& source, std::uint64_t cookie,
+                            std::uint32_t flags) {
     if (in_flight() >= open_window_) [[unlikely]] {
       return send_slowly(source, cookie, flags);
     }

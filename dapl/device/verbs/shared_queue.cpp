@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "support/log.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device::verbs {
 
@@ -58,13 +58,13 @@ DAT_RETURN SharedReceiveQueue::post_receive(const Segment* segments, std::uint32
 }
 
 std::uint32_t SharedReceiveQueue::posted() const noexcept {
-  harvest();
+  poll_cq();
   return receives_->posted();
 }
 
-void SharedReceiveQueue::harvest() const noexcept {
+void SharedReceiveQueue::poll_cq() const noexcept {
   for (const auto& entry : reservations_) {
-    if (const auto reservation = entry.second.lock()) reservation->queue().harvest();
+    if (const auto reservation = entry.second.lock()) reservation->queue().poll_cq();
   }
 }
 
@@ -93,7 +93,7 @@ void SharedReceiveQueue::try_to_widen(std::uint32_t window) {
 }
 
 void SharedReceiveQueue::set_low_watermark(std::uint32_t count) {
-  harvest();
+  poll_cq();
   watermark_ = count;
   fell_below_ = false;
   after_receive();
@@ -118,7 +118,7 @@ void SharedReceiveQueue::on_async_event(ibv_event_type /*event*/) noexcept {
 }
 
 void SharedReceiveQueue::attend() noexcept {
-  harvest();
+  poll_cq();
   if (std::exchange(fell_below_, false)) observer_.on_low_watermark();
   watch_stall();
   arm();

@@ -52,7 +52,7 @@ class SharedReceiveQueue final : public SharedQueue,
   [[nodiscard]] std::uint32_t window_for(std::uint32_t depth) const;
   void rebuild(std::uint32_t window);
   void try_to_widen(std::uint32_t window);
-  void harvest() const noexcept;
+  void poll_cq() const noexcept;
   void arm() noexcept;
   void serve_claims() noexcept;
   void watch_stall() noexcept;

@@ -5,13 +5,13 @@
 
 #include <memory>
 
-#include "cm/inheritance.hpp"
+#include "base/fork_guard.hpp"
 
 namespace dapple::device::verbs {
 
 struct CmRelease {
   void operator()(rdma_event_channel* channel) const noexcept {
-    cm::stop_withholding(channel->fd);
+    stop_withholding(channel->fd);
     rdma_destroy_event_channel(channel);
   }
   void operator()(rdma_cm_id* id) const noexcept { rdma_destroy_id(id); }

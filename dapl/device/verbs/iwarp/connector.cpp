@@ -5,7 +5,7 @@
 #include <boost/endian/arithmetic.hpp>
 #include <cstring>
 
-#include "support/log.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -23,7 +23,7 @@ CmOwned<rdma_cm_id> IwarpConnector::create_id(void* context) {
     CmOwned<rdma_event_channel> channel(rdma_create_event_channel());
     if (!channel) throw system_failure("opening rdma_cm, which needs the rdma_ucm module", errno);
     // The kernel keeps every listener and connection of a channel for as long as it is open.
-    cm::withhold_from_children(channel->fd);
+    withhold_from_children(channel->fd);
     port_.reactor().watch(channel->fd, *this);
     channel_ = std::move(channel);
   }
@@ -38,7 +38,7 @@ void IwarpConnector::listen() {
   constexpr int kBacklog = 1024;
   for (int attempt = 1; !listener_; ++attempt) {
     auto id = create_id(nullptr);
-    cm::Address address = local_.address.with_port(0);
+    Address address = local_.address.with_port(0);
     if (rdma_bind_addr(id.get(), &address.any) == 0 && rdma_listen(id.get(), kBacklog) == 0) {
       listener_ = std::move(id);
     } else if (const int error = errno; !is_port_clash(error) || attempt == kPortAttempts) {
@@ -124,7 +124,7 @@ void IwarpConnection::accept(CmOwned<rdma_cm_id> id) noexcept {
   listener_.on_attached();
 }
 
-void IwarpConnection::connect(const Terms& terms, const cm::Address& peer, std::uint64_t token) {
+void IwarpConnection::connect(const Terms& terms, const Address& peer, std::uint64_t token) {
   terms_ = terms;
   peer_ = peer;
   token_ = token;
@@ -134,7 +134,7 @@ void IwarpConnection::connect(const Terms& terms, const cm::Address& peer, std::
 void IwarpConnection::resolve() {
   ++attempts_;
   id_ = connector_.create_id(this);
-  cm::Address source = connector_.local().address.with_port(0);
+  Address source = connector_.local().address.with_port(0);
   if (rdma_resolve_addr(id_.get(), &source.any, &peer_.any, kResolveMilliseconds) != 0) {
     const int error = errno;
     throw system_failure(

@@ -69,7 +69,7 @@ class IwarpConnection {
   [[nodiscard]] std::uint64_t token() const { return token_; }
   [[nodiscard]] std::uint16_t port() const { return port_; }
 
-  void connect(const Terms& terms, const cm::Address& peer, std::uint64_t token);
+  void connect(const Terms& terms, const Address& peer, std::uint64_t token);
 
   // While this is true the kernel is at work on the queue pair, which must be left alone.
   [[nodiscard]] bool awaits_reply() const { return state_ == State::connecting; }
@@ -96,7 +96,7 @@ class IwarpConnection {
   Listener& listener_;
   CmOwned<rdma_cm_id> id_;
   Terms terms_;
-  cm::Address peer_;
+  Address peer_;
   std::uint64_t token_ = 0;
   std::uint16_t port_ = 0;
   State state_ = State::idle;

@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "cm/hang_up.hpp"
-#include "support/log.hpp"
+#include "base/hang_up.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device::verbs {
 
@@ -17,7 +17,7 @@ void NoteSocket::send(NoteKind kind, std::uint32_t messages) noexcept {
   const Note note{.kind = kind, .messages = messages};
   const ssize_t count = ::send(socket_.get(), &note, sizeof note, MSG_NOSIGNAL);
   // If the peer is gone, the next read says so.
-  if (count == sizeof note || (count < 0 && cm::is_hang_up(errno))) return;
+  if (count == sizeof note || (count < 0 && is_hang_up(errno))) return;
   // The peer would wait for this note for ever. Now the next read finds the end instead.
   log(Topic::error, "breaking an iWARP connection, whose socket could not take a message");
   lost_note_ = true;
@@ -39,7 +39,7 @@ void NoteSocket::on_readable() noexcept {
     const ssize_t count = ::recv(socket_.get(), rest, sizeof partial_ - filled_, 0);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (count <= 0) {
-      const bool orderly = !lost_note_ && (count == 0 || cm::is_hang_up(errno));
+      const bool orderly = !lost_note_ && (count == 0 || is_hang_up(errno));
       close();
       listener_.on_socket_closed(orderly);
       return;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "support/log.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device::verbs {
 
@@ -72,7 +72,7 @@ void IwarpQueuePair::to_rtr(const cm::Path& path) {
 }
 
 std::unique_ptr<cm::AddressHandle> IwarpQueuePair::create_address_handle(
-    const cm::QpInfo& /*remote*/, const cm::Address& /*remote_address*/) {
+    const cm::QpInfo& /*remote*/, const Address& /*remote_address*/) {
   throw Error(failure(DAT_MODEL_NOT_SUPPORTED), "iWARP has no datagrams");
 }
 
@@ -190,7 +190,7 @@ void IwarpQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
 }
 
 std::uint32_t IwarpQueuePair::pending_requests() noexcept {
-  harvest_requests();
+  poll_send_cq();
   return requests_.pending();
 }
 
@@ -201,7 +201,7 @@ void IwarpQueuePair::drain() noexcept {
 }
 
 void IwarpQueuePair::attend() noexcept {
-  if (!down_) harvest_requests();
+  if (!down_) poll_send_cq();
   if (!down_ && (failed_ || verdict_ != Verdict::none)) {
     await_verdict();
     return;
@@ -250,7 +250,7 @@ void IwarpQueuePair::linger() noexcept {
   requests_.confirm();
   wait_until(
       [this] {
-        harvest_requests();
+        poll_send_cq();
         socket_.on_readable();
         return requests_.is_quiet() || failed_ || verdict_ != Verdict::none;
       },
@@ -266,7 +266,7 @@ void IwarpQueuePair::stop_hardware() noexcept {
   if (connection_.awaits_reply()) return;
   enter_error_state();
   wait_until([this] { return receives_flushed(); }, flush_limit());
-  harvest_requests();
+  poll_send_cq();
   if (shared_ == nullptr) return;
   shared_->bank().close(*this);
   shared_->share_out();

@@ -27,8 +27,8 @@ class IwarpQueuePair final : public QueuePairBase,
   void to_init() override;
   void to_rtr(const cm::Path& path) override;
   void to_rts(const cm::Path& /*path*/) override {}
-  std::unique_ptr<cm::AddressHandle> create_address_handle(
-      const cm::QpInfo& remote, const cm::Address& remote_address) override;
+  std::unique_ptr<cm::AddressHandle> create_address_handle(const cm::QpInfo& remote,
+                                                           const Address& remote_address) override;
   [[nodiscard]] bool wants_socket() const override { return true; }
   void adopt_socket(int descriptor) override;
 
@@ -72,7 +72,7 @@ class IwarpQueuePair final : public QueuePairBase,
   IwarpRequestQueue requests_;
   IwarpConnection connection_;
   IwarpConnection::Terms terms_;
-  cm::Address peer_address_;
+  Address peer_address_;
   std::uint64_t peer_token_ = 0;
   cm::Role role_ = cm::Role::requester;
   std::uint32_t messages_received_ = 0;

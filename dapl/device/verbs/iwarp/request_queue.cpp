@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "support/log.hpp"
+#include "base/log.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -109,7 +109,7 @@ DAT_RETURN IwarpRequestQueue::post(const Request& request) noexcept {
     return DAT_SUCCESS;
   }
   if (pending() >= depth_ || !held_.empty() || confirmations_ == kMostConfirmations) {
-    host_.harvest_requests();
+    host_.poll_send_cq();
     if (pending() >= depth_) return kQueueFull;
   }
   try {

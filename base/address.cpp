@@ -1,0 +1,25 @@
+#include "base/address.hpp"
+
+#include <arpa/inet.h>
+
+#include <array>
+
+namespace dapple {
+
+bool same_host(const Address& left, const Address& right) {
+  if (left.family() != right.family()) return false;
+  return left.family() == AF_INET6 ? IN6_ARE_ADDR_EQUAL(&left.v6.sin6_addr, &right.v6.sin6_addr)
+                                   : left.v4.sin_addr.s_addr == right.v4.sin_addr.s_addr;
+}
+
+std::string to_string(const Address& address) {
+  const void* host = &address.v4.sin_addr;
+  if (address.family() == AF_INET6) host = &address.v6.sin6_addr;
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  if (::inet_ntop(address.family(), host, text.data(), text.size()) == nullptr) {
+    return "(address family " + std::to_string(address.family()) + ")";
+  }
+  return text.data();
+}
+
+}  // namespace dapple

@@ -1,0 +1,152 @@
+// A connection manager, as its user sees it.
+//
+// One lock, the sink's, guards the manager, the queue pairs and the sink. Callers hold it for every
+// Manager method, and the manager's thread holds it for every call into the sink or a queue pair.
+// Unless it says so, no method blocks or calls the sink; the sink may call any other method.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "base/address.hpp"
+#include "cm/queue_pair.hpp"
+
+namespace dapple::cm {
+
+inline constexpr std::size_t kMaxPrivateData = 256;
+inline constexpr std::size_t kStockMaxPrivateData = 68;
+
+using Qualifier = std::uint64_t;
+using PrivateData = std::span<const std::byte>;
+
+// Ids are never reused, and one that the manager has forgotten is harmless to pass.
+enum class ListenerId : std::uint64_t { none };
+enum class ConnectionId : std::uint64_t { none };
+
+// Where to listen or connect. A qualifier maps to a TCP port; common service points name the port.
+struct Service {
+  Qualifier qualifier = 0;
+  bool is_port = false;
+};
+
+struct Request {
+  ListenerId listener = ListenerId::none;
+  ConnectionId connection = ConnectionId::none;
+  QpType type = QpType::rc;
+  Address remote_address;  // with the peer's port
+  PrivateData private_data;
+  std::size_t max_reply_data = kMaxPrivateData;  // what this peer can take in an accept or reject
+};
+
+enum class Admission : std::uint8_t {
+  taken,    // the sink will accept or reject it
+  later,    // no room now: offer it again after resume(), in arrival order
+  refused,  // answer with a provider reject
+};
+
+struct Established {
+  ConnectionId connection = ConnectionId::none;
+  Path path;
+  std::uint16_t local_port = 0;
+  PrivateData private_data;                       // the peer's, from its request or its accept
+  std::unique_ptr<AddressHandle> address_handle;  // UD only; the connection is then forgotten
+};
+
+enum class Ending : std::uint8_t {
+  peer_rejected,  // by the consumer, perhaps with private data
+  refused,        // by the peer's provider, or nobody listens, or the peers do not match
+  unreachable,
+  timed_out,
+  accept_failed,  // the requester left or fell silent after the accept
+  local_error,
+  disconnected,  // an established connection closed, or its process died
+  broken,        // an established connection's peer fell silent
+};
+
+struct Ended {
+  ConnectionId connection = ConnectionId::none;
+  Ending reason = Ending::disconnected;
+  bool answered = false;  // the peer's manager replied, as opposed to a failure to reach it
+  PrivateData private_data;
+};
+
+enum class Severity : std::uint8_t { error, warning, trace };
+
+class Sink {
+ public:
+  virtual void lock() noexcept = 0;
+  virtual void unlock() noexcept = 0;
+
+  virtual Admission on_request(const Request& request) noexcept = 0;
+  virtual void on_established(Established established) noexcept = 0;
+  // The last word on a connection, also for a taken request whose requester has left.
+  virtual void on_ended(const Ended& ended) noexcept = 0;
+  virtual void log(Severity severity, std::string_view text) noexcept = 0;
+  // Lets the manager skip the work of wording a line that nobody will see.
+  [[nodiscard]] virtual bool wants_log(Severity /*severity*/) const noexcept { return true; }
+
+ protected:
+  ~Sink() = default;
+};
+
+// Failures are thrown as std::system_error: address_in_use for a taken qualifier, message_size for
+// too much private data, not_connected for a request that is gone, and so on.
+class Manager {
+ public:
+  // Joins the manager's thread, so the lock must not be held.
+  virtual ~Manager() = default;
+
+  [[nodiscard]] virtual std::size_t max_private_data() const = 0;
+
+  virtual ListenerId listen(Service service) = 0;
+  // Frees the port at once. Requests not yet taken are refused; the others are unaffected.
+  virtual void stop_listening(ListenerId listener) noexcept = 0;
+  virtual void resume(ListenerId listener) noexcept = 0;
+
+  // An RC queue pair is new, or in INIT; a UD one is up. It must live until the connection ends or
+  // is closed. The port in `peer` is ignored.
+  virtual ConnectionId connect(QueuePair& queue_pair, const Address& peer, Service service,
+                               PrivateData private_data,
+                               std::optional<std::chrono::microseconds> timeout) = 0;
+  // After message_size, or wrong_protocol_type for an RC/UD mismatch, the request still stands.
+  virtual void accept(ConnectionId request, QueuePair& queue_pair, PrivateData private_data) = 0;
+  virtual void reject(ConnectionId request, PrivateData private_data) = 0;
+
+  // Ends a connection in any state and tells the peer: an unanswered request gets a provider
+  // reject. The sink hears no more of it, and its queue pair is not touched again.
+  virtual void close(ConnectionId connection) noexcept = 0;
+
+  // Calls the sink on the caller's thread: it reports the accepted connections
+  // whose ready message has arrived. Whoever learns of a disconnect from an adopted socket calls it
+  // first, so that events keep the order in which the peer acted.
+  virtual void catch_up() noexcept = 0;
+
+  // In a burst of connections, a thread that waits for the sink does the manager's work itself, and
+  // so saves two changes of thread for each event.
+  //
+  // The sink calls this as it wakes such a thread. If a burst is on, the manager's thread then
+  // keeps out of the way for as long as attend() is called every few milliseconds.
+  virtual void stand_by() noexcept = 0;
+  // Drops the lock, and handles one event on the caller's thread. False if there was none by the
+  // deadline or for some milliseconds, or if the work is another thread's: the caller should sleep.
+  virtual bool attend(std::chrono::steady_clock::time_point deadline) noexcept = 0;
+  // Makes attend() return soon.
+  virtual void interrupt() noexcept = 0;
+};
+
+struct Options {
+  Address local_address;
+  DeviceKind kind = DeviceKind::verbs;
+  // How long an established peer may be silent. It is set on the socket, so it survives adoption.
+  std::chrono::milliseconds peer_timeout{30'000};
+};
+
+// The Boost.Asio manager, for every transport but iWARP.
+std::unique_ptr<Manager> make_socket_manager(const Options& options, Sink& sink);
+
+}  // namespace dapple::cm

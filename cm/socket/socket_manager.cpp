@@ -1,0 +1,306 @@
+#include "cm/socket/socket_manager.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+namespace dapple::cm {
+namespace {
+
+Failure ending_of_established(int error) {
+  if (is_hang_up(error)) {
+    return {.ending = Ending::disconnected,
+            .severity = Severity::trace,
+            .cause = "the peer disconnected",
+            .peer_done = true};
+  }
+  return {.ending = Ending::broken,
+          .cause = "broken, because the peer's host fell silent",
+          .error_number = error,
+          .peer_done = true};
+}
+
+}  // namespace
+
+SocketManager::SocketManager(const Options& options, Sink& sink, const Limits& limits)
+    : options_(options),
+      limits_(limits),
+      sink_(sink),
+      random_(std::random_device()()),
+      reactor_(sink, *this) {
+  reactor_.start();
+}
+
+SocketManager::~SocketManager() {
+  reactor_.stop();
+  ports_.clear();
+  while (!connections_.empty()) discard(connections_.begin()->second);
+}
+
+void SocketManager::close(ConnectionId connection) noexcept {
+  if (Connection* found = find(connection)) discard(*found);
+}
+
+void SocketManager::catch_up() noexcept {
+  if (awaiting_ready_.empty()) return;
+  try {
+    std::vector<ConnectionId> ids;
+    std::vector<pollfd> sockets;
+    for (const Setup& setup : awaiting_ready_) {
+      ids.push_back(setup.id);
+      sockets.push_back({connections_.at(setup.id).socket.descriptor(), POLLIN, 0});
+    }
+    if (::poll(sockets.data(), sockets.size(), 0) <= 0) return;
+    for (std::size_t index = 0; index < ids.size(); ++index) {
+      if (sockets[index].revents == 0) continue;
+      guarded(ids[index], [this](Connection& connection) {
+        if (connection.setup) advance(connection);
+      });
+    }
+  } catch (const std::exception&) {
+    log(Severity::warning, "out of memory: connection events may come out of order");
+  }
+}
+
+// One connection at a time is no burst: its next event may be one that nobody waits for.
+void SocketManager::stand_by() noexcept {
+  constexpr std::uint64_t kBurst = 8;
+  const std::uint64_t begun = last_id_ - std::exchange(last_id_at_wake_, last_id_);
+  std::uint64_t unready = 0;
+  for (auto next = awaiting_ready_.begin(); next != awaiting_ready_.end() && unready < kBurst;
+       ++next) {
+    ++unready;
+  }
+  if (std::max(begun, unready) >= kBurst) reactor_.stand_by();
+}
+
+void SocketManager::on_readiness(Token token, int error) noexcept {
+  if (token.kind == Token::Kind::port) {
+    const auto number = static_cast<std::uint16_t>(token.id);
+    if (error == 0) return accept_sockets(number);
+    return pause_port(ports_.find(number)->second);
+  }
+  guarded(ConnectionId{token.id}, [this, error](Connection& connection) {
+    if (error != 0) throw socket_failure(error, "watch a socket");
+    if (!connection.setup) return check_established(connection);
+    advance(connection);
+  });
+}
+
+void SocketManager::on_alarm(Token token) noexcept {
+  if (token.kind == Token::Kind::port) return accept_sockets(static_cast<std::uint16_t>(token.id));
+  if (token.kind == Token::Kind::listener) return offer_queued(ListenerId{token.id});
+  guarded(ConnectionId{token.id}, [this](Connection& connection) { expire(connection); });
+}
+
+SocketManager::Connection* SocketManager::find(ConnectionId id) noexcept {
+  const auto found = connections_.find(id);
+  return found == connections_.end() ? nullptr : &found->second;
+}
+
+SocketManager::Connection& SocketManager::add_connection(Role role, const Address& peer) {
+  const ConnectionId id{++last_id_};
+  Connection& connection = connections_[id];
+  connection.id = id;
+  connection.role = role;
+  connection.peer = peer;
+  return connection;
+}
+
+void SocketManager::serve(ConnectionId id) noexcept {
+  guarded(id, [this](Connection& connection) { advance(connection); });
+}
+
+// Gives the handshake what its socket has, and acts on the result.
+void SocketManager::advance(Connection& connection) {
+  Handshake& handshake = connection.setup->handshake;
+  const Stage before = handshake.stage();
+  if (before == Stage::ended) return;  // its alarm is about to report it
+  const bool was_mid_message = handshake.is_mid_message();
+  const Socket::Received input = connection.socket.receive(handshake.input_space());
+  if (before == Stage::unsent) {
+    if (input.error == EAGAIN) return send_request(connection);
+    return dial_failed(connection, input.error);
+  }
+  if (input.error == EAGAIN) return await(connection, Interest::read);
+  if (input.count == 0) {
+    handshake.stream_ended(input.error);
+  } else {
+    handshake.received(input.count);
+  }
+  if (handshake.stage() == Stage::awaiting_reply && !was_mid_message) {
+    const Clock::time_point limit = Clock::now() + limits_.message_time;
+    reactor_.set(connection.setup->alarm, std::min(limit, connection.setup->dial.expiry),
+                 connection.token());
+  }
+  follow_stage(connection, before);
+}
+
+void SocketManager::follow_stage(Connection& connection, Stage before) {
+  Setup& setup = *connection.setup;
+  const Stage stage = setup.handshake.stage();
+  if (stage == Stage::established) return establish(connection);
+  if (stage == Stage::ended) {
+    const Failure failure = setup.handshake.failure();
+    // Another program's port is tried again only when the service may yet appear on the other one.
+    const bool may_appear = failure.wrong_place && (failure.answered || setup.dial.ports.fallback);
+    return may_appear ? retry(connection, failure) : finish(connection, failure);
+  }
+  await(connection, Interest::read);
+  if (before != Stage::awaiting_request) return;
+  setup.unlink();
+  if (stage == Stage::awaiting_answer) return admit(connection);
+  unread_.push_back(setup);
+}
+
+void SocketManager::expire(Connection& connection) {
+  const Stage stage = connection.setup->handshake.stage();
+  if (stage == Stage::ended) return finish(connection, connection.setup->handshake.failure());
+  if (stage == Stage::unsent && connection.socket.descriptor() < 0) {
+    return expire_requester(connection);
+  }
+
+  // If this process was the slow one, what it waited for is already in the socket.
+  const ConnectionId id = connection.id;
+  advance(connection);
+  Connection* late = find(id);
+  if (late == nullptr || !late->setup || late->setup->alarm.is_linked()) return;
+  if (late->setup->handshake.stage() != stage) return;
+
+  if (late->role == Role::requester) return expire_requester(*late);
+  if (stage == Stage::awaiting_answer) return refuse(*late, wire::Reason::queue_full);
+  if (stage == Stage::awaiting_request) {
+    return finish(*late, {.severity = Severity::trace, .cause = "no whole request came in time"});
+  }
+  finish(*late, {.ending = Ending::accept_failed,
+                 .cause = "the requester did not confirm the accept in time"});
+}
+
+void SocketManager::await(Connection& connection, Interest interest) {
+  reactor_.wait(connection.watch, connection.socket.descriptor(), interest, connection.token());
+}
+
+void SocketManager::establish(Connection& connection) {
+  Handshake& handshake = connection.setup->handshake;
+  QueuePair& queue_pair = *handshake.queue_pair();
+  const ConnectionId id = connection.id;
+  const bool datagram = handshake.path().remote.type == QpType::ud;
+  const bool peer_has_left = handshake.peer_has_left();
+  const int error = connection.socket.send(handshake.take_output(), datagram);
+  if (is_shortage(error)) throw socket_failure(error, "send the ready message");
+  const bool adopted = error == 0 && !datagram && queue_pair.wants_socket();
+  if (error != 0 || (adopted && peer_has_left)) {
+    return finish(connection, {.cause = "the peer left right after its accept",
+                               .error_number = error,
+                               .answered = true,
+                               .peer_done = true});
+  }
+
+  if (adopted) {
+    connection.watch.cancel();
+    queue_pair.adopt_socket(connection.socket.release());
+  } else if (datagram) {
+    hang_up(connection, connection.role == Role::acceptor && !handshake.path().stock_peer);
+  } else {
+    await(connection, Interest::read);
+  }
+  log(connection, {.severity = Severity::trace, .cause = "established"});
+
+  const std::unique_ptr<Setup> setup = std::move(connection.setup);
+  setup->unlink();
+  setup->alarm.cancel();
+  const std::uint16_t local_port = connection.local_port;
+  if (adopted || datagram) connections_.erase(id);
+  sink_.on_established(
+      {id, handshake.path(), local_port, handshake.peer_data(), handshake.take_address_handle()});
+
+  Connection* left = peer_has_left ? find(id) : nullptr;
+  if (left != nullptr) finish(*left, ending_of_established(0));
+}
+
+void SocketManager::check_established(Connection& connection) {
+  std::array<std::byte, wire::kFarewell.size()> ignored{};
+  const Socket::Received input = connection.socket.receive(ignored);
+  if (input.error == EAGAIN) return await(connection, Interest::read);
+
+  // Ready messages that the peer sent earlier, on other sockets, must be reported first.
+  const ConnectionId id = connection.id;
+  catch_up();
+  if (Connection* ended = find(id)) finish(*ended, ending_of_established(input.error));
+}
+
+// The one way out for a connection that ends on the manager's thread.
+void SocketManager::finish(Connection& connection, Failure failure) noexcept {
+  log(connection, failure);
+  if (connection.setup) connection.setup->handshake.abandon(failure);
+  hang_up(connection, failure.peer_done);
+
+  Ended ended{connection.id, failure.ending, failure.answered, {}};
+  const bool sink_knows = connection.sink_knows;
+  const std::unique_ptr<Setup> setup = std::move(connection.setup);
+  connections_.erase(ended.connection);
+  if (setup) {
+    setup->unlink();
+    setup->alarm.cancel();
+    if (ended.reason == Ending::peer_rejected) ended.private_data = setup->handshake.peer_data();
+  }
+  if (sink_knows) sink_.on_ended(ended);
+}
+
+// For a failure found inside a method, which may not call the sink.
+void SocketManager::finish_later(Connection& connection, const Failure& failure) noexcept {
+  connection.setup->handshake.abandon(failure);
+  connection.setup->unlink();
+  hang_up(connection, failure.peer_done);
+  reactor_.set(connection.setup->alarm, Clock::now(), connection.token());
+}
+
+// The side that closes second resets, so that no port is left in TIME_WAIT on either side.
+void SocketManager::hang_up(Connection& connection, bool peer_done) noexcept {
+  connection.watch.cancel();
+  if (peer_done) return connection.socket.reset();
+  if (connection.socket.descriptor() < 0) return;
+  const wire::Bytes last_words =
+      connection.setup ? connection.setup->handshake.take_output() : wire::Bytes(wire::kFarewell);
+  // If this fails, the end of the stream still tells the peer.
+  static_cast<void>(connection.socket.send(last_words, true));
+  connection.socket = Socket();
+}
+
+// Ends a connection with no word to the sink.
+void SocketManager::discard(Connection& connection) noexcept {
+  if (connection.setup) connection.setup->handshake.abandon({}, wire::Reason::declined);
+  hang_up(connection, false);
+  const ConnectionId id = connection.id;
+  connections_.erase(id);
+}
+
+void SocketManager::log(const Connection& connection, const Failure& failure) noexcept {
+  if (!sink_.wants_log(failure.severity)) return;
+  try {
+    const bool outgoing = connection.role == Role::requester;
+    std::string text = outgoing ? "connection to " : "connection from ";
+    text += to_string(connection.peer) + " port " + std::to_string(connection.peer.port());
+    if (!outgoing || !connection.service.is_port) text += " for " + to_string(connection.service);
+    text.append(": ").append(failure.cause);
+    if (failure.error_number != 0) {
+      text += " (" + std::generic_category().message(failure.error_number) + ")";
+    }
+    log(failure.severity, text);
+  } catch (const std::exception&) {
+    log(failure.severity, failure.cause);
+  }
+}
+
+std::unique_ptr<Manager> make_socket_manager(const Options& options, Sink& sink,
+                                             const Limits& limits) {
+  return std::make_unique<SocketManager>(options, sink, limits);
+}
+
+std::unique_ptr<Manager> make_socket_manager(const Options& options, Sink& sink) {
+  return make_socket_manager(options, sink, Limits{});
+}
+
+}  // namespace dapple::cm

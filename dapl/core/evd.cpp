@@ -1,0 +1,334 @@
+#include "core/evd.hpp"
+
+#include <new>
+
+#include "base/log.hpp"
+#include "core/adapter.hpp"
+#include "core/cno.hpp"
+#include "core/completion_event.hpp"
+#include "core/endpoint.hpp"
+#include "core/service_point.hpp"
+#include "core/waiter.hpp"
+
+namespace dapple::core {
+namespace {
+
+constexpr std::uint32_t kFirstRingSize = 16;
+constexpr std::uint32_t kAllEvdFlags =
+    DAT_EVD_SOFTWARE_FLAG | DAT_EVD_DEFAULT_FLAG | DAT_EVD_EXTENSION_BASE;
+
+std::uint32_t checked_queue_length(DAT_COUNT length) {
+  require(length > 0, bad_argument(2));
+  if (length > kMaxQueueLength) {
+    throw Error(bad_argument(2), "an EVD holds at most " + std::to_string(kMaxQueueLength) +
+                                     " events, not " + std::to_string(length));
+  }
+  return static_cast<std::uint32_t>(length);
+}
+
+bool has_reached(std::uint32_t position, std::uint32_t mark) {
+  return static_cast<std::int32_t>(position - mark) >= 0;
+}
+
+}  // namespace
+
+Evd::Evd(Adapter& adapter, DAT_COUNT length, std::uint32_t flags)
+    : Object(adapter, kKind),
+      progress_(adapter.progress()),
+      flags_(flags),
+      length_(checked_queue_length(length)) {
+  require(flags != 0 && (flags & ~kAllEvdFlags) == 0, bad_argument(4));
+  if (takes(kCompletionFlags)) {
+    storage_ = std::make_unique<device::Completion[]>(kFirstRingSize);
+    ring_ = storage_.get();
+    mask_ = kFirstRingSize - 1;
+    queue_ = adapter.device().create_completion_queue(*this);
+    progress_.add_queue(*queue_);
+  }
+  slot().evd_flags.store(flags);
+  retune();
+}
+
+Evd::~Evd() {
+  dismiss_waiter(failure(DAT_ABORT));
+  set_cno(nullptr);
+  if (queue_) progress_.remove_queue(*queue_);
+  queue_.reset();
+  // Nobody can answer a request whose event was never taken.
+  for (const QueuedEvent& notice : events_) {
+    const DAT_EVENT_NUMBER number = notice.event.event_number;
+    if (number != DAT_CONNECTION_REQUEST_EVENT &&
+        number != event_number(DAT_IB_UD_CONNECTION_REQUEST_EVENT)) {
+      continue;
+    }
+    DAT_CR_HANDLE handle = notice.event.event_data.cr_arrival_event_data.cr_handle;
+    if (auto* request = live<ConnectionRequest>(handle)) destroy(*request);
+  }
+}
+
+void Evd::retune() noexcept {
+  const bool is_plain = queue_ && waiter_ == nullptr && events_.empty() && !has_blocked_listener_;
+  slot().completions = is_plain ? this : nullptr;
+  const bool triggers = cno_ != nullptr && enabled_;
+  const auto others = static_cast<std::uint32_t>(events_.size());
+  const bool sees_each = waiter_ != nullptr || triggers || watched_streams_ != 0;
+  notify_above_ = sees_each || others >= length_ ? 0 : length_ - others;
+  progress_.set_prompt(prompt_, queue_ && triggers && cno_->needs_prompting());
+}
+
+void Evd::make_room() noexcept {
+  const std::uint32_t capacity = 2 * (mask_ + 1);
+  std::unique_ptr<device::Completion[]> larger;
+  if (capacity <= kMaxQueueLength) larger.reset(new (std::nothrow) device::Completion[capacity]);
+  if (!larger) {
+    ++head_;
+    if (!has_overflowed_ || has_reached(taken(), overflow_end_)) {
+      log(Topic::error, "an EVD with ", size(), " events cannot grow, and is dropping its oldest");
+    }
+    report_overflow();
+    return;
+  }
+  for (std::uint32_t i = head_; i != tail_; ++i) larger[i & (capacity - 1)] = ring_[i & mask_];
+  storage_ = std::move(larger);
+  ring_ = storage_.get();
+  mask_ = capacity - 1;
+}
+
+void Evd::on_added() noexcept {
+  const device::Completion& completion = ring_[(tail_ - 1) & mask_];
+  if (size() > length_) report_overflow();
+  if (watched_streams_ != 0 && (completion.flags & device::Completion::kShared) != 0) {
+    if (auto* endpoint = live<Endpoint>(completion.owner)) endpoint->on_shared_receive();
+  }
+  if ((waiter_ != nullptr || cno_ != nullptr) && notifies(completion)) {
+    ++counters_[DCNT_EVD_DTO_CALLBACK];
+    notify();
+  }
+}
+
+bool Evd::notifies(const device::Completion& completion) const noexcept {
+  if (completion.status != DAT_DTO_SUCCESS) return true;
+  if ((completion.flags & device::Completion::kQuiet) != 0) return false;
+  if (controlled_streams_ == 0 || completion.opcode < device::Opcode::receive ||
+      (completion.flags & device::Completion::kSolicited) != 0) {
+    return true;
+  }
+  const auto* endpoint = live<Endpoint>(completion.owner);
+  return endpoint == nullptr || !endpoint->waits_for_solicited();
+}
+
+void Evd::notify() noexcept {
+  if (waiter_ != nullptr) {
+    if (size() >= threshold_) waiter_->wake();
+  } else if (cno_ != nullptr && enabled_) {
+    cno_->trigger(*this);
+  }
+}
+
+void Evd::report_overflow() noexcept {
+  const bool is_new = !has_overflowed_ || has_reached(taken(), overflow_end_);
+  has_overflowed_ = true;
+  overflow_end_ = taken() + size();
+  // The asynchronous EVD just grows: a report would only add to it.
+  if (!is_new || handle() == adapter().async_handle()) return;
+  log(Topic::evd, "an EVD of length ", length_, " holds ", size(), " events");
+  adapter().post_async(DAT_ASYNC_ERROR_EVD_OVERFLOW, handle(), DAT_EVD_OVERFLOW_ERROR);
+}
+
+void Evd::post(const QueuedEvent& notice, Notices* spare) noexcept {
+  try {
+    if (events_.size() >= static_cast<std::size_t>(kMaxQueueLength)) throw std::bad_alloc();
+    if (spare != nullptr && !spare->empty()) {
+      events_.splice(events_.end(), *spare, spare->begin());
+    } else {
+      events_.emplace_back();
+    }
+  } catch (const std::bad_alloc&) {
+    log(Topic::error, "an EVD with ", size(), " events cannot grow, and has dropped an event");
+    report_overflow();
+    return;
+  }
+  QueuedEvent& added = events_.back() = notice;
+  added.event.evd_handle = handle();
+  added.completions_before = tail_;
+  if (notice.private_data) ++counters_[DCNT_EVD_CONN_CALLBACK];
+  retune();
+  if (size() > length_) report_overflow();
+  notify();
+}
+
+void Evd::post_software_event(void* pointer) {
+  require(takes(DAT_EVD_SOFTWARE_FLAG), bad_argument(1));
+  require(!full(), failure(DAT_QUEUE_FULL));
+  Notices node(1);
+  QueuedEvent notice;
+  notice.event.event_number = DAT_SOFTWARE_EVENT;
+  notice.event.event_data.software_event_data.pointer = pointer;
+  post(notice, &node);
+}
+
+void Evd::take(DAT_EVENT& event) noexcept {
+  if (events_.empty() || (!empty() && !has_reached(head_, events_.front().completions_before))) {
+    take_completion(event);
+  } else {
+    event = events_.front().event;
+    if (events_.front().private_data) last_private_data_ = events_.front().private_data;
+    events_.pop_front();
+    ++events_taken_;
+    retune();
+  }
+  resume_listeners();
+}
+
+void Evd::resume_listeners() noexcept {
+  if (!has_blocked_listener_ || full()) return;
+  has_blocked_listener_ = false;
+  retune();
+  adapter().cm_router().resume_listeners(*this);
+}
+
+DAT_RETURN Evd::dequeue(DAT_EVENT& event) noexcept {
+  if (waiter_ != nullptr) return bad_state(DAT_INVALID_STATE_EVD_WAITER);
+  if (size() == 0) {
+    if (queue_) {
+      progress_.poll(*queue_);
+      if (size() != 0) ++dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND];
+    } else {
+      progress_.help();
+    }
+  }
+  if (size() == 0) {
+    // Programs compare a DTO EVD's answer with the bare type.
+    return queue_ ? DAT_RETURN{DAT_QUEUE_EMPTY} : failure(DAT_QUEUE_EMPTY);
+  }
+  ++dequeues_[DCNT_EVD_DEQUEUE_FOUND];
+  take(event);
+  return kSuccess;
+}
+
+EvdCounters& Evd::counters() noexcept {
+  const DAT_UINT64 unqueued = unqueued_ - std::exchange(unqueued_counted_, unqueued_);
+  dequeues_[DCNT_EVD_DEQUEUE_FOUND] += unqueued;
+  dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND] += unqueued;
+  const DAT_UINT64 misses = dequeues_[DCNT_EVD_DEQUEUE_NOT_FOUND];
+  dequeues_[DCNT_EVD_DEQUEUE] = dequeues_[DCNT_EVD_DEQUEUE_FOUND] + misses;
+  dequeues_[DCNT_EVD_DEQUEUE_POLL] = queue_ ? dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND] + misses : 0;
+  for (std::size_t i = 0; i < counters_.size(); ++i) counters_[i] += std::exchange(dequeues_[i], 0);
+  return counters_;
+}
+
+DAT_RETURN Evd::wait(DAT_TIMEOUT timeout, DAT_COUNT threshold, DAT_EVENT& event, DAT_COUNT* more) {
+  const auto wanted = static_cast<std::uint32_t>(threshold);
+  if (threshold < 1 || wanted > length_) return bad_argument(3);
+  if (!waitable_) return bad_state(DAT_INVALID_STATE_EVD_UNWAITABLE);
+  if (waiter_ != nullptr) return bad_state(DAT_INVALID_STATE_EVD_WAITER);
+  if (wanted > 1 && controlled_streams_ != 0) return bad_state(DAT_INVALID_STATE_EVD_CONFIG_NOTIFY);
+
+  ++counters_[DCNT_EVD_WAIT];
+  if (size() < wanted) {
+    const DAT_RETURN verdict = block(timeout, wanted);
+    if (verdict != kSuccess) return verdict;
+  }
+  const bool enough = size() >= wanted;
+  if (enough) take(event);
+  if (more != nullptr) *more = static_cast<DAT_COUNT>(size());
+  return enough ? kSuccess : failure(DAT_TIMEOUT_EXPIRED);
+}
+
+DAT_RETURN Evd::block(DAT_TIMEOUT timeout, std::uint32_t threshold) {
+  if (const CancelState uncancellable(PTHREAD_CANCEL_DISABLE); queue_) {
+    progress_.poll(*queue_);
+  } else {
+    progress_.help();
+  }
+  if (timeout == 0 || size() >= threshold) return kSuccess;
+
+  ++counters_[DCNT_EVD_WAIT_BLOCKED];
+  Waiter waiter(progress_, timeout, queue_ != nullptr);
+  // It also runs if the thread is cancelled.
+  const auto leave = [&waiter](Evd* self) {
+    if (waiter.dismissed()) return;
+    self->waiter_ = nullptr;
+    self->retune();
+  };
+  const std::unique_ptr<Evd, decltype(leave)> registration(this, leave);
+  waiter_ = &waiter;
+  threshold_ = threshold;
+  retune();
+  const bool woken = waiter.wait(queue_.get());
+  if (woken && !waiter.dismissed()) ++counters_[DCNT_EVD_WAIT_NOTIFY];
+  return waiter.verdict();
+}
+
+void Evd::dismiss_waiter(DAT_RETURN verdict) noexcept {
+  if (waiter_ != nullptr) std::exchange(waiter_, nullptr)->dismiss(verdict);
+  retune();
+}
+
+void Evd::resize(DAT_COUNT length) {
+  const std::uint32_t wanted = checked_queue_length(length);
+  require(size() <= wanted, bad_state(DAT_INVALID_STATE_EVD_IN_USE));
+  require(waiter_ == nullptr || threshold_ <= wanted, bad_state(DAT_INVALID_STATE_EVD_WAITER));
+  length_ = wanted;
+  has_overflowed_ = false;
+  retune();
+  resume_listeners();
+}
+
+void Evd::set_cno(Cno* cno) noexcept {
+  if (cno == cno_) return;
+  if (cno_ != nullptr) cno_->detach(*this);
+  cno_ = cno;
+  if (cno_ != nullptr) cno_->attach(*this);
+  set_enabled(enabled_);
+}
+
+void Evd::set_enabled(bool enabled) noexcept {
+  enabled_ = enabled;
+  retune();
+  if (!enabled_ && cno_ != nullptr) cno_->withdraw(*this);
+  if (size() != 0 && waiter_ == nullptr) notify();
+}
+
+void Evd::set_waitable(bool waitable) noexcept {
+  waitable_ = waitable;
+  if (!waitable) dismiss_waiter(bad_state(DAT_INVALID_STATE_EVD_UNWAITABLE));
+}
+
+void Evd::count_watched_stream(int change) noexcept {
+  watched_streams_ += change;
+  retune();
+}
+
+DAT_EVD_PARAM Evd::query() const {
+  DAT_EVD_PARAM result{};
+  result.ia_handle = adapter().consumer_handle();
+  result.evd_qlen = static_cast<DAT_COUNT>(length_);
+  result.evd_state =
+      static_cast<DAT_EVD_STATE>((enabled_ ? DAT_EVD_STATE_ENABLED : DAT_EVD_STATE_DISABLED) |
+                                 (waitable_ ? DAT_EVD_STATE_WAITABLE : DAT_EVD_STATE_UNWAITABLE));
+  result.cno_handle = cno_ == nullptr ? nullptr : cno_->handle();
+  result.evd_flags = static_cast<DAT_EVD_FLAGS>(flags_);
+  return result;
+}
+
+EventTarget::EventTarget(const Adapter& adapter, DAT_EVD_HANDLE handle, DAT_EVD_FLAGS flag,
+                         DAT_RETURN_SUBTYPE bad)
+    : handle_(handle), local_(adapter.find<Evd>(handle)) {
+  if (handle == nullptr) return;
+  require(kind_of(handle) == Kind::evd && (find_slot(handle)->evd_flags.load() & flag) != 0,
+          bad_handle(bad));
+}
+
+void EventTarget::post(Adapter& adapter, const QueuedEvent& notice, Notices* spare) const noexcept {
+  if (local_) {
+    local_->post(notice, spare);
+  } else if (handle_ != nullptr) {
+    const auto forward = [notice](Evd& foreign) { foreign.post(notice); };
+    if (!adapter.progress().defer_on<Evd>(handle_, forward)) {
+      log(Topic::error, "out of memory: an event for another adapter's EVD was dropped");
+    }
+  }
+}
+
+}  // namespace dapple::core

@@ -1,0 +1,91 @@
+#include "core/srq.hpp"
+
+#include <algorithm>
+
+#include "core/adapter.hpp"
+#include "core/endpoint.hpp"
+
+namespace dapple::core {
+
+SharedQueue::SharedQueue(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes)
+    : Object(zone, kKind), zone_(&zone), attributes_(attributes) {
+  const device::Attributes& limits = adapter().limits();
+  require(limits.max_shared_queues != 0, kUnsupported);
+  require(attributes.max_recv_dtos > 0, bad_argument(3));
+  require(attributes.low_watermark >= 0 && attributes.low_watermark <= attributes.max_recv_dtos,
+          bad_argument(3));
+  check_limit("max_recv_dtos", attributes.max_recv_dtos, limits.max_shared_depth, 3);
+  check_limit("max_recv_iov", attributes.max_recv_iov, adapter().max_segments(), 3);
+  attributes_.max_recv_iov = std::max(attributes.max_recv_iov, 1);
+  queue_ = zone.device().create_shared_queue(static_cast<std::uint32_t>(attributes_.max_recv_dtos),
+                                             static_cast<std::uint32_t>(attributes_.max_recv_iov),
+                                             *this);
+  if (attributes.low_watermark != 0) set_low_watermark(attributes.low_watermark);
+}
+
+DAT_RETURN SharedQueue::post_receive(const Segment* segments, std::uint32_t count,
+                                     std::uint64_t cookie) noexcept {
+  if (count != 1 || segments == nullptr || !cache_.covers(*segments)) {
+    if (count > static_cast<std::uint32_t>(attributes_.max_recv_iov)) return bad_argument(2);
+    std::uint64_t length = 0;
+    const DAT_RETURN status =
+        adapter().memory().check(*zone_, segments, count, Direction::write, &cache_, length);
+    if (status != kSuccess) return status;
+  }
+  return queue_->post_receive(segments, count, cookie);
+}
+
+void SharedQueue::resize(DAT_COUNT depth) {
+  require(depth > 0, bad_argument(2));
+  check_limit("the depth", depth, adapter().limits().max_shared_depth, 2);
+  require(depth >= outstanding() && depth >= attributes_.low_watermark,
+          bad_state(DAT_INVALID_STATE_SRQ_IN_USE));
+  queue_->resize(static_cast<std::uint32_t>(depth));
+  attributes_.max_recv_dtos = depth;
+}
+
+void SharedQueue::set_low_watermark(DAT_COUNT count) {
+  require(count >= 0 && count <= attributes_.max_recv_dtos, bad_argument(2));
+  const auto mark = static_cast<std::uint32_t>(count);
+  // An adapter would only notice at the next receive.
+  const bool already_low = queue_->posted() < mark;
+  armed_ = mark != 0;
+  queue_->set_low_watermark(already_low ? 0 : mark);
+  attributes_.low_watermark = count;
+  if (already_low) on_low_watermark();
+}
+
+void SharedQueue::on_low_watermark() noexcept {
+  if (!std::exchange(armed_, false)) return;
+  adapter().post_async(DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, handle(),
+                       DAT_SRQ_LOW_WATERMARK_EVENT);
+}
+
+DAT_COUNT SharedQueue::outstanding() const {
+  const auto is_ours = [this](const device::Completion& completion) {
+    if ((completion.flags & device::Completion::kShared) == 0) return false;
+    const auto* endpoint = live<Endpoint>(completion.owner);
+    return endpoint != nullptr && endpoint->shared_queue() == this;
+  };
+  std::uint32_t count = queue_->posted();
+  for (const Object& evd : adapter().objects(Kind::evd)) {
+    count += static_cast<const Evd&>(evd).count_completions(is_ours);
+  }
+  return static_cast<DAT_COUNT>(count);
+}
+
+DAT_SRQ_PARAM SharedQueue::query() const {
+  adapter().progress().poll_all();
+  DAT_SRQ_PARAM result{};
+  result.ia_handle = adapter().consumer_handle();
+  result.srq_state = DAT_SRQ_STATE_OPERATIONAL;
+  result.pz_handle = zone_.handle();
+  result.max_recv_dtos = attributes_.max_recv_dtos;
+  result.max_recv_iov = attributes_.max_recv_iov;
+  result.low_watermark = attributes_.low_watermark;
+  result.available_dto_count = static_cast<DAT_COUNT>(queue_->posted());
+  result.outstanding_dto_count = outstanding();
+  return result;
+}
+
+}  // namespace dapple::core

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/memory.hpp"
+#include "core/object.hpp"
+
+namespace dapple::core {
+
+// An SRQ.
+class SharedQueue final : public Object, private device::SharedQueueObserver {
+ public:
+  static constexpr Kind kKind = Kind::srq;
+  static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_SRQ;
+
+  SharedQueue(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes);
+
+  [[nodiscard]] const ProtectionZone& zone() const noexcept { return *zone_; }
+  [[nodiscard]] device::SharedQueue& device() const noexcept { return *queue_; }
+
+  DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
+                          std::uint64_t cookie) noexcept;
+  void resize(DAT_COUNT depth);
+  void set_low_watermark(DAT_COUNT count);
+  [[nodiscard]] DAT_SRQ_PARAM query() const;
+
+ private:
+  void on_low_watermark() noexcept override;
+  // Receives whose events the consumer has not yet taken.
+  [[nodiscard]] DAT_COUNT outstanding() const;
+
+  Use<ProtectionZone> zone_;
+  DAT_SRQ_ATTR attributes_;
+  RegionCache cache_;
+  bool armed_ = false;
+  std::unique_ptr<device::SharedQueue> queue_;
+};
+
+}  // namespace dapple::core

@@ -1,0 +1,35 @@
+#include "device/soft/open.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "device/device.hpp"
+#include "device/network.hpp"
+#include "device/verbs/open.hpp"
+
+namespace dapple::device {
+namespace {
+
+std::unique_ptr<Device> open_soft_device(const Settings& settings) {
+  constexpr unsigned kDefaultPartition = 0x7fff;  // the top bit is the kind of membership
+  if (settings.pkey != 0 && (settings.pkey & kDefaultPartition) != kDefaultPartition) {
+    std::ostringstream cause;
+    cause << "DAPL_IB_PKEY=0x" << std::hex << settings.pkey
+          << " is not on the soft device, which has only the default partition; unset it";
+    throw Error(failure(DAT_INVALID_PARAMETER), cause.str());
+  }
+  const auto interfaces = list_interfaces();
+  const LocalAddress local = settings.netdev.empty() ? default_address(interfaces)
+                                                     : resolve_netdev(interfaces, settings.netdev);
+  log(Topic::device, "soft device on ", local.interface, ", address ", to_string(local.address));
+  return soft::open(settings, local.address);
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(const Settings& settings, DeviceObserver& observer) {
+  if (settings.device == "soft" || (settings.device == "auto" && !verbs::has_active_port())) {
+    return open_soft_device(settings);
+  }
+  return verbs::open(settings, observer);
+}
+
+}  // namespace dapple::device

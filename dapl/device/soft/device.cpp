@@ -1,0 +1,126 @@
+#include "device/soft/open.hpp"
+
+#include <limits>
+
+#include "device/soft/memory.hpp"
+#include "device/soft/rc/queue_pair.hpp"
+#include "device/soft/ud/queue_pair.hpp"
+
+namespace dapple::device::soft {
+namespace {
+
+Attributes describe(const Settings& settings, const Context& context) {
+  constexpr int kPlenty = 1 << 20;
+  Attributes attributes;
+  attributes.transport = Transport::soft;
+  attributes.name = "soft";
+  attributes.vendor = "Dapple";
+  attributes.address = context.address;
+  attributes.gid = context.home.id();
+  std::memcpy(&attributes.node_guid, &attributes.gid[8], sizeof attributes.node_guid);
+  attributes.mtu = context.mtu;
+  attributes.max_message_size = kMaxMessage;
+  attributes.max_region_size = std::numeric_limits<std::uint64_t>::max();
+  attributes.max_inject = kMaxInject;
+  attributes.max_queue_pairs = kMaxQueuePairs - 1;
+  attributes.max_queue_depth =
+      static_cast<int>(std::min(settings.max_queue_depth.value_or(kMaxQueueDepth), kMaxQueueDepth));
+  attributes.max_segments = kMaxSegments;
+  attributes.max_read_depth_in = attributes.max_read_depth_out = kMaxReads;
+  attributes.max_completion_queues = attributes.max_zones = attributes.max_shared_queues = kPlenty;
+  attributes.max_completions = 4 * kPlenty;
+  attributes.max_regions = attributes.max_windows = kMaxKeys;
+  attributes.max_shared_depth = kMaxQueueDepth;
+  attributes.atomics = attributes.datagrams = attributes.needs_progress = true;
+  return attributes;
+}
+
+class SoftDevice final : public Device {
+ public:
+  SoftDevice(const Settings& settings, const Address& address)
+      : context_(settings, address), attributes_(describe(settings, context_)) {}
+
+  [[nodiscard]] const Attributes& attributes() const override { return attributes_; }
+
+  std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) override {
+    return cm::make_socket_manager({context_.address, cm::DeviceKind::soft, context_.peer_timeout},
+                                   sink);
+  }
+  std::unique_ptr<ProtectionZone> create_zone() override;
+  std::unique_ptr<CompletionQueue> create_completion_queue(CompletionSink& sink) override {
+    return std::make_unique<SoftCompletionQueue>(context_.poller, sink);
+  }
+  std::unique_ptr<Allocation> allocate(std::size_t size) override {
+    return context_.home.allocate(size);
+  }
+
+  void on_thread_started() noexcept override { context_.home.layout().presence.begin(); }
+  void on_thread_ending() noexcept override { context_.home.layout().presence.end(); }
+
+  [[nodiscard]] int control_descriptor() const override {
+    return context_.poller.control_descriptor();
+  }
+  void service_control() noexcept override { context_.poller.service_control(); }
+  [[nodiscard]] int data_descriptor() const override { return context_.poller.data_descriptor(); }
+  bool arm() noexcept override { return context_.poller.arm(); }
+  Served service() noexcept override { return context_.poller.service(); }
+
+  Context& context() { return context_; }
+  // Opened on first use: an adapter with connections alone needs no UDP port and no inbox.
+  DatagramPort& datagram_port() {
+    if (!port_) port_ = std::make_unique<DatagramPort>(context_);
+    return *port_;
+  }
+
+ private:
+  Context context_;
+  Attributes attributes_;
+  std::unique_ptr<DatagramPort> port_;
+  std::uint32_t last_zone_ = 0;
+};
+
+class SoftZone final : public ProtectionZone {
+ public:
+  SoftZone(SoftDevice& device, std::uint32_t id)
+      : device_(device), context_(device.context()), id_(id) {}
+
+  std::unique_ptr<Region> register_memory(void* address, std::size_t length,
+                                          Access access) override {
+    return std::make_unique<SoftRegion>(context_.keys, id_, address, length, access);
+  }
+  std::unique_ptr<Window> create_window(WindowScope scope, DAT_HANDLE owner) override {
+    return std::make_unique<SoftWindow>(context_.keys, id_, scope, owner);
+  }
+  std::unique_ptr<SharedQueue> create_shared_queue(std::uint32_t depth, std::uint32_t max_segments,
+                                                   SharedQueueObserver& observer) override {
+    return std::make_unique<ReceiveQueue>(context_.keys, depth, max_segments, &observer);
+  }
+  std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) override {
+    if (spec.type == cm::QpType::ud) {
+      return std::make_unique<UdQueuePair>(context_, device_.datagram_port(), spec);
+    }
+    return std::make_unique<RcQueuePair>(context_, spec, id_);
+  }
+
+ private:
+  SoftDevice& device_;
+  Context& context_;
+  std::uint32_t id_;
+};
+
+std::unique_ptr<ProtectionZone> SoftDevice::create_zone() {
+  if (++last_zone_ == 0) ++last_zone_;
+  return std::make_unique<SoftZone>(*this, last_zone_);
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open(const Settings& settings, const Address& address) {
+  if (settings.port > 1) {
+    throw Error(failure(DAT_INVALID_PARAMETER),
+                "the soft device has one port, number 1, not " + std::to_string(settings.port));
+  }
+  return std::make_unique<SoftDevice>(settings, address);
+}
+
+}  // namespace dapple::device::soft

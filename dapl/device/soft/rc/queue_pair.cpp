@@ -1,0 +1,197 @@
+#include "device/soft/rc/queue_pair.hpp"
+
+#include "base/log.hpp"
+#include "device/soft/memory.hpp"
+#include "device/soft/tcp/link.hpp"
+
+namespace dapple::device::soft {
+
+RcQueuePair::RcQueuePair(Context& context, const QueuePairSpec& spec, std::uint32_t zone)
+    : context_(context),
+      observer_(*spec.observer),
+      number_(context),
+      requester_(spec, SoftCompletionQueue::sink_of(spec.request_queue)),
+      responder_(context.keys, spec, SoftCompletionQueue::sink_of(spec.receive_queue), zone,
+                 number_.value()),
+      nonce_(context.random.next64() | 1),
+      read_depth_in_(spec.read_depth_in),
+      read_depth_out_(spec.read_depth_out) {}
+
+RcQueuePair::~RcQueuePair() {
+  end_accept();
+  offered_.reset();
+  link_.reset();
+  if (responder_.receiver().shares()) responder_.fail_receive(DAT_DTO_ERR_FLUSHED);
+}
+
+cm::QpInfo RcQueuePair::info() const {
+  cm::QpInfo info = context_.info(cm::QpType::rc, number_.value());
+  info.read_depth = read_depth_in_;
+  ShmAddress contact = context_.contact();
+  if (!accepting_ || offered_) contact.channel_nonce = nonce_;
+  if (offered_) contact.channel_number = static_cast<std::uint32_t>(offered_->channel_number());
+  contact.store(info);
+  return info;
+}
+
+void RcQueuePair::to_rtr(const cm::Path& path) {
+  peer_address_ = path.remote_address;
+  const ShmAddress contact = ShmAddress::of(path.remote);
+  const bool acceptor = path.role == cm::Role::acceptor;
+  if (acceptor) nonce_ = contact.channel_nonce;
+  if (contact.channel_nonce != nonce_) return;
+  std::shared_ptr<ShmPeer> neighbour = context_.find_neighbour(path.remote);
+  if (!neighbour) return;
+  try {
+    Channel channel = acceptor ? Channel::create(nonce_)
+                               : Channel::join(neighbour->pid(),
+                                               static_cast<int>(contact.channel_number), nonce_);
+    offered_ = std::make_unique<ShmLink>(parts(), std::move(neighbour), std::move(channel),
+                                         path.remote.qpn);
+  } catch (const Error& error) {
+    log_no_shared_memory(error);
+  }
+}
+
+void RcQueuePair::to_rts(const cm::Path& path) {
+  if (path.role == cm::Role::acceptor && !std::exchange(accepting_, true)) {
+    ++context_.pending_accepts;
+  }
+}
+
+void RcQueuePair::end_accept() noexcept {
+  if (std::exchange(accepting_, false)) --context_.pending_accepts;
+}
+
+void RcQueuePair::on_ready(std::uint32_t word) {
+  if (word != kJoined) {
+    offered_.reset();
+  } else if (!offered_ || !offered_->peer_has_joined()) {
+    throw Error(failure(DAT_INVALID_ADDRESS),
+                "the peer claims shared memory that it has not joined");
+  }
+}
+
+void RcQueuePair::adopt_socket(int descriptor) {
+  Descriptor socket(descriptor);
+  end_accept();
+  log(Topic::ep, "the connection with ", dapple::to_string(peer_address_), " uses ",
+      offered_ ? "shared memory" : "TCP");
+  if (offered_) {
+    offered_->start(std::move(socket));
+    link_ = std::move(offered_);
+  } else {
+    link_ = std::make_unique<TcpLink>(parts(), std::move(socket), peer_address_);
+  }
+}
+
+std::unique_ptr<cm::AddressHandle> RcQueuePair::create_address_handle(const cm::QpInfo& /*remote*/,
+                                                                      const Address& /*address*/) {
+  throw Error(failure(DAT_INVALID_PARAMETER), "an RC endpoint has no address handles");
+}
+
+DAT_RETURN RcQueuePair::post(const Request& request) noexcept {
+  return link_ ? link_->post(request) : post_unlinked(request);
+}
+
+DAT_RETURN RcQueuePair::post_send_fast(std::uint32_t length, const Segment& source,
+                                       std::uint64_t cookie, std::uint32_t flags) noexcept {
+  return link_ ? link_->post_send_fast(length, source, cookie, flags)
+               : QueuePair::post_send_fast(length, source, cookie, flags);
+}
+
+DAT_RETURN RcQueuePair::post_receive_fast(std::uint32_t /*length*/, const Segment& buffer,
+                                          std::uint64_t cookie) noexcept {
+  return post_receive(&buffer, 1, cookie);
+}
+
+DAT_RETURN RcQueuePair::post_write_fast(const Segment& source, const DAT_RMR_TRIPLET& target,
+                                        std::uint64_t cookie, std::uint32_t flags) noexcept {
+  return link_ ? link_->post_write_fast(source, target, cookie, flags)
+               : QueuePair::post_write_fast(source, target, cookie, flags);
+}
+
+DAT_RETURN RcQueuePair::post_unlinked(const Request& request) noexcept {
+  if (!down_) return failure(DAT_INVALID_STATE, DAT_INVALID_STATE_EP_NOTREADY);
+  if (requester_.push(request)) requester_.flush(0, DAT_DTO_ERR_FLUSHED);
+  return DAT_SUCCESS;
+}
+
+DAT_RETURN RcQueuePair::post_receive(const Segment* segments, std::uint32_t count,
+                                     std::uint64_t cookie) noexcept {
+  Receiver& receiver = responder_.receiver();
+  if (!down_) [[likely]] {
+    return receiver.queue().post_receive(segments, count, cookie);
+  }
+  receiver.fail(cookie, DAT_DTO_ERR_FLUSHED);
+  return DAT_SUCCESS;
+}
+
+DAT_RETURN RcQueuePair::post_bind(const Bind& bind, std::uint32_t& key) noexcept {
+  if (!link_ && !down_) return failure(DAT_INVALID_STATE, DAT_INVALID_STATE_EP_NOTREADY);
+  if (link_ && !link_->make_room()) return kQueueFull;
+  auto& window = static_cast<SoftWindow&>(*bind.window);
+  key = 0;
+  try {
+    if (!down_) key = window.bind(bind, number_.value());
+    // Taking the old key from under our peer ends the connection, and a flushed bind grants
+    // nothing.
+    if (down_ && key != 0) key = window.bind({}, number_.value());
+  } catch (const std::exception& error) {
+    log(Topic::error, "binding an RMR: ", error.what());
+    return failure(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY_REGION);
+  }
+  requester_.push_bind(bind, window.owner());
+  if (down_) {
+    requester_.flush(0, DAT_DTO_ERR_FLUSHED);
+  } else {
+    link_->on_queued();
+  }
+  return DAT_SUCCESS;
+}
+
+void RcQueuePair::drain() noexcept {
+  if (link_ && !down_) {
+    link_->drain();
+  } else {
+    observer_.on_drained();
+  }
+}
+
+void RcQueuePair::shut_down() noexcept {
+  if (std::exchange(down_, true)) return;
+  end_accept();
+  if (link_) {
+    link_->shut_down();
+  } else if (offered_) {
+    offered_->shut_down();
+  } else {
+    responder_.flush();
+  }
+}
+
+void RcQueuePair::on_link_down(const Fault& fault) noexcept {
+  down_ = true;
+  if (fault.cause != nullptr && log_enabled(Topic::warning)) {
+    try {
+      log(Topic::warning, "the connection with ", dapple::to_string(peer_address_), " port ",
+          peer_address_.port(), " broke: ", fault.cause);
+    } catch (const std::bad_alloc&) {
+      log_line(Topic::warning, fault.cause);
+    }
+  }
+  observer_.on_down(fault.cause == nullptr);
+}
+
+std::uint32_t RcQueuePair::pending_requests() noexcept {
+  if (link_ && !down_) link_->refresh();
+  return requester_.outstanding();
+}
+
+std::uint32_t RcQueuePair::pending_receives() noexcept {
+  Receiver& receiver = responder_.receiver();
+  if (receiver.shares()) return responder_.holds_receive() ? 1 : 0;
+  return receiver.queue().posted();
+}
+
+}  // namespace dapple::device::soft

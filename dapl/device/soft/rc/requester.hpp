@@ -1,0 +1,136 @@
+// The sending half of a reliable connection: its requests, from post to completion.
+//
+//   head_ ......... acked_ ............. next_ .......... tail_
+//   awaiting data | sent, unacknowledged | not yet sent |
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "device/soft/rc/frame.hpp"
+#include "device/soft/request_completion.hpp"
+#include "device/soft/slots.hpp"
+
+namespace dapple::device::soft {
+
+struct Work {
+  Ticket ticket;
+  std::uint8_t segment_count;
+  bool pulled;   // the peer reads the payload from our memory
+  bool revoked;  // its memory was freed before it could be sent
+  std::uint32_t remote_key;
+  std::uint32_t immediate;
+  std::uint64_t remote_address;
+  std::uint64_t operand;
+  union {
+    std::uint64_t swap;
+    DAT_HANDLE window;  // a bind's owner
+  };
+
+  [[nodiscard]] Cursor cursor() const { return {segments_after(*this), ticket.length}; }
+  // Whether the peer answers with data.
+  [[nodiscard]] bool fetches() const {
+    return ticket.opcode == Opcode::read || ticket.opcode == Opcode::fetch_add ||
+           ticket.opcode == Opcode::compare_swap;
+  }
+};
+
+class Requester {
+ public:
+  Requester(const QueuePairSpec& spec, CompletionSink& sink);
+
+  [[nodiscard]] std::uint32_t outstanding() const { return tail_ - head_; }
+  [[nodiscard]] bool full() const { return outstanding() >= depth_; }
+  [[nodiscard]] bool has_unsent() const { return next_ != tail_; }
+  [[nodiscard]] bool has_unacknowledged() const { return head_ != next_; }
+  [[nodiscard]] std::uint32_t in_flight() const { return next_ - head_; }
+  [[nodiscard]] bool awaits_data() const { return fetches_ != 0; }
+  [[nodiscard]] bool has_pulls() const { return pulls_ != 0; }
+  // Whether anything hangs on the next acknowledgement.
+  [[nodiscard]] bool awaits_ack() const { return signalled_ != 0 || has_unsent() || pulls_ != 0; }
+  // Whether a new request could go out at once, fenced or not.
+  [[nodiscard]] bool clear() const { return !has_unsent() && fetches_ == 0 && !held_ && !full(); }
+
+  // The queue must not be full. False if there was no memory for an injected payload.
+  bool push(const Request& request) noexcept;
+  void push_bind(const Bind& bind, DAT_HANDLE window) noexcept;
+  // Records a one-segment send that the link has already sent, while clear().
+  void push_sent(const Segment& segment, std::uint64_t cookie, std::uint32_t flags) noexcept {
+    Work& work = append({cookie, segment.segment_length, flags, Opcode::send}, 1);
+    *segments_after(work) = segment;
+    ++next_;
+  }
+
+  // The next request, if it may go now.
+  [[nodiscard]] Work* ready() const noexcept;
+  // Turns ready() into a frame.
+  void send(Outgoing& frame, std::uint32_t ack, bool pull) noexcept;
+  // ready() was carried out without a frame, with nothing unacknowledged before it.
+  void finish_unsent() noexcept;
+  // The same for a request that was never queued.
+  void finish_unqueued(const Ticket& ticket) const noexcept {
+    ticket.complete(sink_, owner_, DAT_DTO_SUCCESS);
+  }
+
+  // `count` requests have been carried out. False if that is more than were sent; the last is
+  // `unfinished` while its frame is still leaving.
+  bool acknowledge(std::uint32_t count, bool unfinished) noexcept {
+    const std::uint32_t advance = count + unnumbered_ - acked_;
+    // Counts come by two roads, so an old one may follow a newer.
+    if (static_cast<std::int32_t>(advance) <= 0) return true;
+    if (advance > next_ - acked_ - (unfinished ? 1 : 0)) return false;
+    acked_ += advance;
+    retire();
+    return true;
+  }
+  // The oldest read or atomic with no data yet, and the news that it has it.
+  [[nodiscard]] const Work* awaited() noexcept;
+  void answered() noexcept;
+  [[nodiscard]] bool awaited_is_acknowledged() const { return answered_ - head_ < acked_ - head_; }
+  [[nodiscard]] const Work* newest_sent() const { return &slots_[next_ - 1]; }
+  // The request that the peer knows by this number, if it is an unacknowledged pull.
+  [[nodiscard]] const Work* pull(std::uint32_t number) const noexcept;
+
+  void hold() noexcept { held_ = true; }
+  void rewind() noexcept;
+
+  // Marks requests that name the key. Returns the place of the first whose memory is in use, if
+  // any. The newest one sent is `leaving` while its frame is, and the next `started` if it is
+  // partly done.
+  std::optional<std::uint32_t> revoke(std::uint32_t key, bool leaving, bool started) noexcept;
+
+  [[nodiscard]] std::uint32_t first_unacknowledged() const { return acked_; }
+  // Completes everything: the request at `place` with `status`, and the rest as flushed.
+  void flush(std::uint32_t place, DAT_DTO_COMPLETION_STATUS status) noexcept;
+
+ private:
+  Work& append(const Ticket& ticket, std::uint32_t segment_count) noexcept {
+    Work& work = slots_[tail_++];
+    work.ticket = ticket;
+    work.segment_count = static_cast<std::uint8_t>(segment_count);
+    work.pulled = work.revoked = false;
+    signalled_ += is_signalled(ticket.flags) ? 1 : 0;
+    return work;
+  }
+  void retire() noexcept;
+  void complete_head(DAT_DTO_COMPLETION_STATUS status) noexcept;
+
+  Slots<Work> slots_;
+  std::uint32_t head_ = 0;
+  std::uint32_t acked_ = 0;
+  std::uint32_t next_ = 0;
+  std::uint32_t tail_ = 0;
+  std::uint32_t answered_ = 0;    // reads and atomics before it have their data
+  std::uint32_t unnumbered_ = 0;  // requests that the peer never saw
+  std::uint32_t signalled_ = 0;
+  std::uint32_t fetches_ = 0;
+  std::uint32_t pulls_ = 0;
+  std::uint32_t depth_;
+  bool held_ = false;
+  CompletionSink& sink_;
+  DAT_HANDLE owner_;
+  // Injected payloads, by slot: a request may have to be sent again.
+  std::unique_ptr<std::byte[]> injected_;
+};
+
+}  // namespace dapple::device::soft

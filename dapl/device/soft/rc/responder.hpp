@@ -1,0 +1,114 @@
+// The receiving half of a reliable connection: checks the peer's requests and carries them out.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "device/soft/rc/fault.hpp"
+#include "device/soft/rc/frame.hpp"
+#include "device/soft/receive_queue.hpp"
+
+namespace dapple::device::soft {
+
+class Responder {
+ public:
+  Responder(KeyTable& keys, const QueuePairSpec& spec, CompletionSink& sink, std::uint32_t zone,
+            std::uint32_t qpn)
+      : keys_(keys), receiver_(keys, spec, sink), zone_(zone), qpn_(qpn) {}
+
+  [[nodiscard]] Receiver& receiver() { return receiver_; }
+  [[nodiscard]] std::uint32_t zone() const { return zone_; }
+  [[nodiscard]] std::uint32_t qpn() const { return qpn_; }
+  // How many requests have been carried out.
+  [[nodiscard]] std::uint32_t done() const { return done_; }
+  [[nodiscard]] bool holds_receive() const { return holding_; }
+
+  // Carries out a send whose payload is all at hand, if nothing stands in the way.
+  [[gnu::always_inline]] bool try_deliver(const Header& header, const std::byte* payload) noexcept {
+    ReceiveQueue& queue = receiver_.queue();
+    if (holding_ || queue.empty()) return false;
+    const Receive& receive = queue.front();
+    const std::uint32_t length = header.length;
+    if (length > receive.capacity || !queue.usable(receive)) return false;
+    if (receive.segment_count == 1) [[likely]] {
+      place(pointer_to(segments_after(receive)->virtual_address), payload, length);
+    } else {
+      scatter(receive, payload, length);
+    }
+    complete_receive(header, receive.cookie);
+    queue.pop();
+    ++done_;
+    return true;
+  }
+
+  [[nodiscard]] bool lacks_receive(const Header& header) const {
+    return uses_receive(header) && !holding_ && receiver_.queue().empty();
+  }
+  // Checks a request that does not lack a receive. Its payload, if any, then goes to destination(),
+  // after which finish() is due. A request that is begun again keeps its receive.
+  std::optional<Fault> begin(const Frame& frame) noexcept;
+  [[nodiscard]] std::span<const Segment> destination() const { return destination_; }
+  void finish(const Header& header) noexcept;
+  void abandon() noexcept { destination_ = {}; }
+
+  [[nodiscard]] bool has_response() const { return sent_ != queued_; }
+  // Turns the oldest response into a frame, and forgets it once that has left.
+  void respond(Outgoing& frame) noexcept;
+  void response_left() noexcept { ++sent_; }
+
+  // Whether a request in progress is using the key.
+  std::optional<Fault> revoke(std::uint32_t key) noexcept;
+  void flush() noexcept;
+  // Completes the receive that is being filled, if any.
+  void fail_receive(DAT_DTO_COMPLETION_STATUS status) noexcept;
+
+ private:
+  struct Response {
+    Segment source;
+    std::uint64_t value;  // an atomic's source
+  };
+
+  static bool uses_receive(const Header& header) {
+    return header.type == FrameType::send || header.has(Header::kImmediate);
+  }
+
+  [[gnu::always_inline]] void complete_receive(const Header& header,
+                                               std::uint64_t cookie) const noexcept {
+    Opcode opcode = Opcode::receive;
+    if (header.has(Header::kImmediate | Header::kInvalidate)) [[unlikely]] {
+      opcode = header.type == FrameType::write  ? Opcode::receive_write_immediate
+               : header.has(Header::kImmediate) ? Opcode::receive_immediate
+                                                : Opcode::receive_invalidate;
+    }
+    Completion& completion = receiver_.prepare(cookie, opcode, DAT_DTO_SUCCESS, header.length);
+    completion.value = header.value;
+    if (header.has(Header::kSolicited)) completion.flags |= Completion::kSolicited;
+    receiver_.commit();
+  }
+
+  [[gnu::noinline]] static void scatter(const Receive& receive, const std::byte* payload,
+                                        std::uint32_t length) noexcept {
+    Cursor(segments_after(receive), length).scatter(payload, length);
+  }
+  void take_receive() noexcept;
+  std::optional<Fault> begin_send(const Header& header) noexcept;
+  std::optional<Fault> begin_fetch(const Frame& frame) noexcept;
+  [[nodiscard]] bool permits(const Frame& frame, std::uint32_t right) const noexcept;
+
+  KeyTable& keys_;
+  Receiver receiver_;
+  std::uint32_t zone_;
+  std::uint32_t qpn_;
+  std::uint32_t done_ = 0;
+  bool holding_ = false;
+
+  std::span<const Segment> destination_;
+  Segment target_{};
+  Receive held_{};
+  std::array<Segment, kMaxSegments> held_segments_;
+  std::uint32_t sent_ = 0;
+  std::uint32_t queued_ = 0;
+  std::array<Response, kMaxReads> responses_;
+};
+
+}  // namespace dapple::device::soft

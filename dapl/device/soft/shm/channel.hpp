@@ -1,0 +1,90 @@
+// The memory that the two ends of one connection share: a page of control words, and two rings.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <atomic>
+
+#include "device/soft/shm/ring.hpp"
+#include "device/soft/shm/shared_file.hpp"
+
+namespace dapple::device::soft {
+
+// Processors fetch lines in pairs.
+inline constexpr std::size_t kLinePair = 2 * kCacheLine;
+
+// One end's announcement that it is touching the other's memory. See PeerMemory.
+struct AccessHazard {
+  static constexpr std::uint64_t kMapped = std::uint64_t{1} << 32;
+  static constexpr unsigned kThreadShift = 33;
+
+  // The key (0 for the memory of posted work), kMapped, and the thread's id; or 0 for none.
+  std::atomic<std::uint64_t> state;
+  // The kernel reads the addresses from here, so the owner of the memory can take them back.
+  std::array<iovec, kMaxSegments> vectors;
+};
+
+// A receiver's invitation to the sender to share the copying of a large message. See Rendezvous.
+struct Offer {
+  std::atomic<std::uint32_t>
+      unclaimed;                       // chunks: the first, and in the high half one past the last
+  std::atomic<std::uint32_t> helped;   // chunks that the sender is done with
+  std::atomic<std::uint32_t> spoiled;  // the sender could not copy one of them
+  std::uint32_t request;
+  std::uint32_t segment_count;
+  std::array<Segment, kMaxSegments> destination;
+};
+
+// What one end tells the other.
+struct ChannelEnd {
+  static constexpr std::uint32_t kClosed = 0x100;
+  static constexpr std::uint32_t kFailed = 0x200;  // with the status for the peer's request
+  static constexpr std::uint32_t kStatusMask = 0xff;
+
+  alignas(kLinePair) std::atomic<std::uint32_t> resting;  // the peer must ring the bell
+  std::atomic<std::uint32_t> wants_acks;  // even for small sends that did not ask for one
+  std::atomic<std::uint32_t> ending;
+  std::atomic<std::uint32_t> can_pull;
+  std::atomic<std::uint32_t> zone;  // 0 until this end has joined
+
+  alignas(kLinePair) std::atomic<std::uint64_t> consumed;  // of the peer's ring
+  std::atomic<std::uint32_t> done;                         // of the peer's requests
+
+  alignas(kLinePair) AccessHazard visit;
+  alignas(kLinePair) Offer offer;
+};
+
+class Channel {
+ public:
+  // The acceptor's end. Its descriptor must stay open until the requester has had time to join.
+  static Channel create(std::uint64_t nonce);
+  static Channel join(pid_t pid, int number, std::uint64_t nonce);
+
+  [[nodiscard]] int number() const { return file_.get(); }
+  void close_descriptor() { file_ = {}; }
+
+  [[nodiscard]] ChannelEnd& ours() const { return end(side_); }
+  [[nodiscard]] ChannelEnd& theirs() const { return end(1 - side_); }
+  [[nodiscard]] std::byte* outbound() const { return ring(side_); }
+  [[nodiscard]] std::byte* inbound() const { return ring(1 - side_); }
+
+ private:
+  static constexpr std::size_t kControlSize = 4096;
+  static constexpr std::size_t kSize = kControlSize + 2 * std::size_t{Ring::kCapacity};
+  static_assert(2 * sizeof(ChannelEnd) <= kControlSize);
+
+  Channel(Descriptor file, std::size_t side);
+  [[nodiscard]] ChannelEnd& end(std::size_t side) const {
+    return (&mapping_.as<ChannelEnd>())[side];
+  }
+  [[nodiscard]] std::byte* ring(std::size_t side) const {
+    return mapping_.data() + kControlSize + side * Ring::kCapacity;
+  }
+
+  Descriptor file_;
+  Mapping mapping_;
+  std::size_t side_;
+};
+
+}  // namespace dapple::device::soft

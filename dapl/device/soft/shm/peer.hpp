@@ -1,0 +1,106 @@
+// A peer adapter whose home we could open: the same user, on the same host.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "device/soft/poller.hpp"
+#include "device/soft/shm/segment.hpp"
+
+namespace dapple::device::soft {
+
+// A link that must end when its neighbour's process does.
+class PeerDeathListener : public boost::intrusive::list_base_hook<AutoHook> {
+ public:
+  virtual void on_peer_died() noexcept = 0;
+
+ protected:
+  ~PeerDeathListener() = default;
+};
+
+class ShmPeer final : Watcher {
+ public:
+  ShmPeer(Poller& poller, const cm::Gid& id, const ShmAddress& contact);
+  ShmPeer(const ShmPeer&) = delete;
+  ShmPeer& operator=(const ShmPeer&) = delete;
+  ~ShmPeer();
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] Inbox& inbox() const { return segment_.as<ShmSegmentLayout>().inbox; }
+  [[nodiscard]] bool known_dead() const { return dead_; }
+  [[nodiscard]] bool check_dead() const noexcept;
+  // Whether its process id has ceased to name its memory. Its threads may not all have ended yet.
+  [[nodiscard]] bool vanished() const { return segment_.as<ShmSegmentLayout>().presence.lost(); }
+  void add_death_listener(PeerDeathListener& listener) { death_listeners_.push_back(listener); }
+
+  // Whether cross-memory attach works from here to there.
+  [[nodiscard]] bool attachable() const { return attachable_; }
+  void forbid_attach() { attachable_ = false; }
+
+  // Tells the neighbour that its connection `index` has news.
+  [[gnu::cold]] void ring(std::uint32_t index) const noexcept;
+  // The same, if the neighbour has raised this flag to ask for it. See raise_flag.
+  void ring_if(std::atomic<std::uint32_t>& resting, std::uint32_t index) const noexcept {
+    std::uint32_t request = resting.load(std::memory_order_relaxed);
+    if (request == 0) [[likely]] {
+      return;
+    }
+    ring(index);
+    resting.compare_exchange_strong(request, 0);
+  }
+
+  // The slot where the key would be, if that exists. It may hold another key.
+  [[nodiscard]] const PublishedKey* slot_of(std::uint32_t key) const {
+    const std::uint32_t slot = cipher_.slot(key);
+    if (slot >= segment_.as<ShmSegmentLayout>().key_count.load(std::memory_order_acquire))
+      return nullptr;
+    return &keys_.as<const PublishedKey>() + slot;
+  }
+  // Where [address, address + size) of a grant from the allocator is in our own address space, or
+  // null if it cannot be mapped.
+  std::byte* map(const MrEntry& grant, std::uint64_t address, std::uint64_t size) noexcept;
+  // What map() gave stays valid until this changes.
+  [[nodiscard]] std::uint32_t mappings_dropped() const { return mappings_dropped_; }
+
+ private:
+  void on_descriptor_ready() noexcept override;
+  [[nodiscard]] bool probe_attach(const cm::Gid& id) const;
+  const Mapping* map_block(const MrEntry& grant) noexcept;
+
+  Poller& poller_;
+  pid_t pid_;
+  Descriptor process_;
+  Descriptor file_;
+  Descriptor doorbell_;
+  Mapping segment_;
+  Mapping keys_;
+  Bell* bell_ = nullptr;
+  KeyCipher cipher_{};
+  bool attachable_ = false;
+  bool dead_ = false;
+  AutoList<PeerDeathListener> death_listeners_;
+  std::unordered_map<std::uint64_t, Mapping> blocks_;  // by file offset
+  std::uint32_t mappings_dropped_ = 0;
+  std::uint64_t last_offset_ = 0;
+  const Mapping* last_block_ = nullptr;
+};
+
+// Shares one ShmPeer among all the connections and address handles that lead to it.
+class ShmPeerTable {
+ public:
+  explicit ShmPeerTable(Poller& poller) : poller_(poller) {}
+
+  // Null if the peer is no neighbour, or shared memory cannot be set up; the cause is logged.
+  std::shared_ptr<ShmPeer> find(const cm::QpInfo& peer);
+
+ private:
+  Poller& poller_;
+  std::map<cm::Gid, std::weak_ptr<ShmPeer>> known_;
+  std::size_t purge_at_ = 16;
+};
+
+// Says why a peer is reached through sockets: loudly only if something ran out.
+void log_no_shared_memory(const Error& error);
+
+}  // namespace dapple::device::soft

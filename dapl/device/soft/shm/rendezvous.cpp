@@ -1,0 +1,120 @@
+#include "device/soft/shm/rendezvous.hpp"
+
+namespace dapple::device::soft {
+namespace {
+
+constexpr std::uint32_t kMaxChunk = 512 * 1024;
+constexpr std::uint32_t kChunkAlignment = 4096;
+constexpr unsigned kBackShift = 16;
+constexpr std::uint32_t kFrontMask = (1U << kBackShift) - 1;
+static_assert(kMaxMessage / kMaxChunk <= kFrontMask);
+
+// The receiver starts first and finishes last, so it takes a little over half.
+constexpr std::uint32_t kHeadStart = 2048;
+
+// How both sides divide all of a message but its last word, which travels in the frame.
+class Chunks {
+ public:
+  explicit Chunks(std::uint32_t length)
+      : body_(length - kMaxLastWord),
+        size_(
+            std::min(static_cast<std::uint32_t>(round_up(body_ / 2 + kHeadStart, kChunkAlignment)),
+                     kMaxChunk)) {}
+
+  [[nodiscard]] std::uint32_t count() const { return (body_ + size_ - 1) / size_; }
+
+  AccessResult copy(PeerMemory& memory, Direction direction, Cursor local, Cursor remote,
+                    std::uint32_t index) const {
+    const std::uint32_t offset = index * size_;
+    local.skip(offset);
+    remote.skip(offset);
+    return memory.copy(direction, local, remote, std::min(size_, body_ - offset));
+  }
+
+ private:
+  std::uint32_t body_;
+  std::uint32_t size_;
+};
+
+bool any_unclaimed(std::uint32_t range) { return (range & kFrontMask) < range >> kBackShift; }
+
+}  // namespace
+
+bool Rendezvous::start(const Frame& frame, std::span<const Segment> destination,
+                       std::uint32_t request) noexcept {
+  chunks_ = Chunks(frame.header.length).count();
+  claimed_ = 1;
+  copied_ = 0;
+  reach_ = AccessResult::done;
+  offer_.request = request;
+  offer_.segment_count = static_cast<std::uint32_t>(destination.size());
+  copy_segments(offer_.destination.data(), destination.data(),
+                static_cast<std::uint32_t>(destination.size()));
+  offer_.helped.store(0, std::memory_order_relaxed);
+  offer_.spoiled.store(0, std::memory_order_relaxed);
+  offer_.unclaimed.store(chunks_ << kBackShift | claimed_, std::memory_order_release);
+  return frame.header.length >= kMaxChunk;
+}
+
+bool Rendezvous::claim() noexcept {
+  std::uint32_t range = offer_.unclaimed.load(std::memory_order_relaxed);
+  while (claimed_ < chunks_ && any_unclaimed(range)) {
+    if (offer_.unclaimed.compare_exchange_strong(range, range + 1)) {
+      ++claimed_;
+      return true;
+    }
+  }
+  return false;
+}
+
+bool Rendezvous::step(const Frame& frame, const RecvScatter& landing) noexcept {
+  constexpr std::uint32_t kChunksPerStep = 2;
+  const Chunks chunks(frame.header.length);
+  const Cursor source(frame.source.data(), frame.header.length);
+  const std::uint32_t before = copied_;
+  while (copied_ - before < kChunksPerStep && (copied_ != claimed_ || claim())) {
+    // After a failure the rest are claimed all the same, to bring the sender to a stop.
+    if (reach_ == AccessResult::done) {
+      reach_ = chunks.copy(memory_, Direction::read, landing.body(), source, copied_);
+    }
+    ++copied_;
+  }
+  return copied_ != before;
+}
+
+std::optional<AccessResult> Rendezvous::outcome() const noexcept {
+  if (reach_ == AccessResult::ended) return reach_;
+  if (copied_ + offer_.helped.load(std::memory_order_acquire) < chunks_) return std::nullopt;
+  const bool spoiled = offer_.spoiled.load(std::memory_order_relaxed) != 0;
+  return reach_ == AccessResult::done && spoiled ? AccessResult::forbidden : reach_;
+}
+
+std::optional<AccessResult> help_pull(PeerMemory& memory, Offer& offer,
+                                      const Requester& requester) noexcept {
+  std::uint32_t range = offer.unclaimed.load(std::memory_order_relaxed);
+  if (!any_unclaimed(range) ||
+      !offer.unclaimed.compare_exchange_strong(range, range - (1U << kBackShift))) {
+    return std::nullopt;
+  }
+  // The offer stands until this chunk is accounted for. Only our copy of it can be trusted.
+  const std::uint32_t index = (range >> kBackShift) - 1;
+  const Work* work = requester.pull(offer.request);
+  const std::uint32_t count = std::min(std::atomic_ref(offer.segment_count).load(), kMaxSegments);
+  std::array<Segment, kMaxSegments> destination;
+  copy_segments(destination.data(), offer.destination.data(), count);
+
+  AccessResult reach = AccessResult::denied;
+  if (work != nullptr) {
+    const std::uint32_t length = work->ticket.length;
+    const Chunks chunks(length);
+    if (index < chunks.count() && total_length(destination.data(), count) >= length) {
+      reach = chunks.copy(memory, Direction::write, work->cursor(),
+                          Cursor(destination.data(), length), index);
+    }
+  }
+  if (reach != AccessResult::done) offer.spoiled.store(1, std::memory_order_relaxed);
+  offer.helped.fetch_add(1, std::memory_order_release);
+  return reach;
+}
+
+}  // namespace dapple::device::soft

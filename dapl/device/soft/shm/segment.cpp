@@ -1,0 +1,128 @@
+#include "device/soft/shm/segment.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+
+#include <cstddef>
+
+#include "device/soft/raw_calls.hpp"
+
+namespace dapple::device::soft {
+
+class ShmSegment::Block final : public Allocation {
+ public:
+  Block(ShmSegment& home, std::uint64_t offset, std::size_t size)
+      : segment_(home), offset_(offset), mapping_(home.file_, offset, size) {
+    segment_.blocks_.emplace(address_of(mapping_.data()), this);
+  }
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  ~Block() override {
+    release_pages(mapping_.data(), mapping_.size());
+    segment_.blocks_.erase(address_of(mapping_.data()));
+  }
+
+  [[nodiscard]] std::span<std::byte> bytes() const override {
+    return {mapping_.data(), mapping_.size()};
+  }
+  [[nodiscard]] std::uint64_t offset() const { return offset_; }
+
+ private:
+  ShmSegment& segment_;
+  std::uint64_t offset_;
+  Mapping mapping_;
+};
+
+std::string home_name(const cm::Gid& id) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string name = "dapple-adapter-";
+  for (const std::uint8_t byte : id) {
+    name += kDigits[byte >> 4];
+    name += kDigits[byte & 15];
+  }
+  return name;
+}
+
+ShmSegment::ShmSegment(Random& random) : pid_(::getpid()) {
+  for (std::uint8_t& byte : id_) byte = static_cast<std::uint8_t>(random.next());
+  file_ = create_shared_file(home_name(id_), kBlocksOffset);
+  reserve_pages(file_, 0, offsetof(ShmSegmentLayout, inbox) + offsetof(Inbox, slots));
+  mapping_ = Mapping(file_, 0, kBlocksOffset);
+
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
+    throw system_failure("creating the adapter's doorbell", errno);
+  }
+  pipe_out_ = Descriptor(ends[0]);
+  pipe_in_ = Descriptor(ends[1]);
+  struct stat status {};
+  if (::fstat(ends[0], &status) != 0) throw system_failure("examining the doorbell", errno);
+
+  ShmSegmentLayout& shared = layout();
+  shared.own_address = address_of(&shared);
+  shared.id = id_;
+  shared.pipe_inode = status.st_ino;
+  shared.pipe_number = ends[0];
+}
+
+ShmAddress ShmSegment::contact() const {
+  ShmAddress contact{};
+  contact.layout_version = kLayoutVersion;
+  contact.pid = static_cast<std::uint32_t>(pid_);
+  contact.home_number = static_cast<std::uint32_t>(file_.get());
+  return contact;
+}
+
+void ShmSegment::ring_doorbell() const noexcept {
+  // A full pipe is already ringing.
+  raw::ring(pipe_in_.get());
+}
+
+void ShmSegment::silence_doorbell() const noexcept {
+  std::array<char, 256> rings;
+  raw::read(pipe_out_.get(), rings.data(), rings.size());
+}
+
+void ShmSegment::reserve_keys(std::uint32_t count) {
+  if (count <= reserved_keys_) return;
+  constexpr std::uint32_t kBatch = 64;
+  reserve_pages(file_, kKeysOffset + reserved_keys_ * sizeof(PublishedKey),
+                kBatch * sizeof(PublishedKey));
+  reserved_keys_ += kBatch;
+  layout().key_count.store(reserved_keys_, std::memory_order_release);
+}
+
+void ShmSegment::open_inbox() {
+  reserve_pages(file_, offsetof(ShmSegmentLayout, inbox), sizeof(Inbox));
+  layout().inbox.open.store(1, std::memory_order_release);
+}
+
+std::unique_ptr<Allocation> ShmSegment::allocate(std::size_t size) {
+  // Reserving more than there is would bring the out-of-memory killer instead of an error.
+  struct sysinfo system {};
+  if (::sysinfo(&system) != 0 || size / system.mem_unit > system.totalram + system.totalswap) {
+    throw system_failure("allocating " + std::to_string(size) + " bytes of shared memory", ENOMEM);
+  }
+  size = round_up(size, page_size());
+  const std::uint64_t offset = next_block_offset_;
+  const std::uint64_t end = offset + round_up(size, kMappingUnit);
+  grow_shared_file(file_, end);
+  next_block_offset_ = end;
+  auto block = std::make_unique<Block>(*this, offset, size);
+  reserve_pages(file_, offset, size);
+  return block;
+}
+
+void ShmSegment::locate(MrEntry& grant) const {
+  auto after = blocks_.upper_bound(grant.start);
+  if (after == blocks_.begin()) return;
+  const auto& [start, block] = *--after;
+  const std::uint64_t size = block->bytes().size();
+  if (grant.start - start + grant.length > size) return;
+  grant.block_offset = block->offset();
+  grant.block_start = start;
+  grant.block_size = size;
+}
+
+}  // namespace dapple::device::soft

@@ -1,0 +1,56 @@
+// An adapter's own shared file, and the pipe by which neighbours wake it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "device/device.hpp"
+#include "device/soft/random.hpp"
+#include "device/soft/shm/address.hpp"
+#include "device/soft/shm/segment_layout.hpp"
+#include "device/soft/shm/shared_file.hpp"
+
+namespace dapple::device::soft {
+
+std::string home_name(const cm::Gid& id);
+
+class ShmSegment {
+ public:
+  explicit ShmSegment(Random& random);
+
+  [[nodiscard]] const cm::Gid& id() const { return id_; }
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] ShmSegmentLayout& layout() const { return mapping_.as<ShmSegmentLayout>(); }
+  [[nodiscard]] PublishedKey* keys() const {
+    return reinterpret_cast<PublishedKey*>(mapping_.data() + kKeysOffset);
+  }
+  [[nodiscard]] ShmAddress contact() const;
+
+  [[nodiscard]] int doorbell() const { return pipe_out_.get(); }
+  void ring_doorbell() const noexcept;
+  void silence_doorbell() const noexcept;
+
+  void reserve_keys(std::uint32_t count);
+  void open_inbox();
+
+  std::unique_ptr<Allocation> allocate(std::size_t size);
+  // Tells neighbours where to map the grant's memory, if it came from allocate().
+  void locate(MrEntry& grant) const;
+
+ private:
+  class Block;
+
+  cm::Gid id_{};
+  pid_t pid_;
+  Descriptor file_;
+  Mapping mapping_;
+  Descriptor pipe_out_;
+  Descriptor pipe_in_;
+  std::uint32_t reserved_keys_ = 0;
+  // Offsets are never reused, so a neighbour's stale mapping cannot reach a newer block.
+  std::uint64_t next_block_offset_ = kBlocksOffset;
+  std::map<std::uint64_t, const Block*> blocks_;  // by address
+};
+
+}  // namespace dapple::device::soft

@@ -1,0 +1,286 @@
+#include "device/soft/tcp/link.hpp"
+
+#include <netinet/tcp.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "device/soft/raw_calls.hpp"
+#include "device/soft/rc/socket_end.hpp"
+
+namespace dapple::device::soft {
+namespace {
+
+// Payloads above this go straight between the socket and the consumer's memory.
+constexpr std::uint32_t kMaxCopied = 16 * 1024;
+constexpr std::size_t kInboundSize = std::size_t{32} * 1024;
+constexpr std::size_t kOutboundSize = std::size_t{64} * 1024;
+// Bounds the time that one system call holds the adapter's lock.
+constexpr std::uint32_t kMaxSocketTransfer = 2 * 1024 * 1024;
+constexpr unsigned kFramesPerPoll = 256;
+
+iovec vector_of(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
+
+// Either option may be refused, which costs only speed.
+void tune_for_data(const Descriptor& socket, bool on_this_host) {
+  // What waits in the kernel goes cold there, and holds up the frames behind it.
+  const int unsent_limit = 64 * 1024;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent_limit, sizeof unsent_limit);
+  if (!on_this_host) return;
+  // There is no network to congest, and an algorithm that paces, as BBR does, only holds us back.
+  constexpr std::string_view kPlainest = "reno";
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, kPlainest.data(), kPlainest.size());
+}
+
+}  // namespace
+
+void TcpLink::Buffer::compact() {
+  if (begin_ == 0) return;
+  std::memmove(memory_.get(), memory_.get() + begin_, end_ - begin_);
+  end_ -= std::exchange(begin_, 0);
+}
+
+void TcpLink::Buffer::release_pages() {
+  const std::size_t page = page_size();
+  const std::uint64_t first = round_up(address_of(memory_.get() + end_), page);
+  const std::uint64_t end = address_of(memory_.get() + size_) / page * page;
+  if (first < end) ::madvise(pointer_to(first), end - first, MADV_DONTNEED);
+}
+
+TcpLink::TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer)
+    : Link(parts), socket_(std::move(socket)), in_(kInboundSize), out_(kOutboundSize) {
+  context_.poller.watch_socket(socket_.get(), *this);
+  watched_ = true;
+  tune_for_data(socket_, same_host(peer, context_.address));
+  context_.poller.set_reads_socket(*this, true);
+}
+
+TcpLink::~TcpLink() {
+  if (!closed()) close({});
+}
+
+void TcpLink::on_descriptor_ready() noexcept {
+  readable_ = true;
+  if (std::exchange(watching_for_room_, false)) {
+    context_.poller.watch_for_room(socket_.get(), *this, false);
+  }
+  // A stalled link's socket stays readable, and only rest() looks past the stall.
+  context_.poller.keep_polling(*this);
+}
+
+bool TcpLink::progress() noexcept {
+  if (closed()) return false;
+  bool worked = false;
+  // An acknowledgement waits one poll, in case the consumer has a reply to carry it.
+  if (ack_wanted_) queue_ack();
+  // A burst of posts is held back only while it lasts.
+  if (!std::exchange(posted_since_poll_, false)) worked |= flush();
+
+  readable_ |= context_.poller.tries_sockets();
+  const bool received = receive(kFramesPerPoll);
+  const std::size_t held = out_.content().size();
+  if (has_chores() || requester_.has_unsent()) worked |= transmit();
+  if (out_.content().size() != held) flush();
+  if (out_.content().empty()) worked |= conclude_rejection();
+  settle();
+  return worked || received;
+}
+
+void TcpLink::collect_acks() noexcept {
+  if (closed()) return;
+  flush();
+  readable_ = true;
+  if (receive(kFramesPerPoll)) {
+    context_.poller.rouse(*this);
+  } else if (stalled()) {
+    context_.poller.keep_polling(*this);
+  }
+}
+
+void TcpLink::on_queued() noexcept {
+  using namespace std::chrono_literals;
+  Poller& poller = context_.poller;
+  poller.wake(*this);
+  const bool starts_batch = out_.content().empty();
+  const bool hold = in_burst() && !has_chores();
+  transmit();
+  if (hold) {
+    posted_since_poll_ = true;
+    if (starts_batch) poller.poll_within(200us);
+  } else {
+    flush();
+  }
+  if (requester_.in_flight() > 1) last_post_ = Clock::now();
+  settle();
+  if (!closed() && (mid_frame() || requester_.has_unsent() || (!hold && !out_.content().empty()))) {
+    poller.rouse(*this);
+  }
+}
+
+// Whether this post follows hard on others that are still in flight. A lone message never does.
+bool TcpLink::in_burst() noexcept {
+  using namespace std::chrono_literals;
+  constexpr std::uint32_t kSentAtOnce = 3;
+  return requester_.in_flight() >= kSentAtOnce && Clock::now() - last_post_ < 3us;
+}
+
+void TcpLink::rest() noexcept {
+  if (closed()) return;
+  // The peer's death would be queued behind a stalled send.
+  refuse_if_stalled();
+  transmit();
+  queue_ack();
+  flush();
+  const bool needs_room = mid_frame() || !out_.content().empty();
+  if (watched_ && std::exchange(watching_for_room_, needs_room) != needs_room) {
+    context_.poller.watch_for_room(socket_.get(), *this, needs_room);
+  }
+}
+
+void TcpLink::trim() noexcept {
+  in_.release_pages();
+  out_.release_pages();
+}
+
+void TcpLink::on_request_done(const Header& header) noexcept {
+  ack_wanted_ |= header.has(Header::kWantsAck);
+}
+
+void TcpLink::queue_ack() noexcept {
+  if (acked_ == responder_.done()) {
+    ack_wanted_ = false;
+  } else if (!mid_frame() && !failed()) {
+    send_control(FrameType::ack);
+    transmit();
+  }
+}
+
+Bytes TcpLink::peek(std::size_t size) noexcept {
+  if (in_.content().size() < size) {
+    in_.compact();
+    iovec vector = vector_of(in_.room());
+    in_.added(read_socket(&vector, 1));
+    if (in_.content().size() < size) return {};
+  }
+  return in_.content();
+}
+
+bool TcpLink::fill(RecvScatter& landing) noexcept {
+  bool worked = !in_.content().empty();
+  in_.removed(landing.feed(in_.content()));
+  if (landing.done()) return worked;
+
+  std::array<iovec, kMaxSegments + 1> vectors;
+  const std::uint32_t body = std::min(landing.body_size(), kMaxSocketTransfer);
+  std::size_t count = landing.body().describe(vectors.data(), body);
+  if (body == landing.body_size()) {
+    // Enough for the next head, but little of a payload that could also be read straight in.
+    vectors[count++] = vector_of(in_.room().first(body > kMaxCopied ? 1024 : kInboundSize));
+  }
+  const std::size_t size = read_socket(vectors.data(), count);
+  const auto direct = static_cast<std::uint32_t>(std::min<std::size_t>(size, body));
+  if (direct != 0) landing.body_filled(direct);
+  in_.added(size - direct);
+  in_.removed(landing.feed(in_.content()));
+  return worked || size != 0;
+}
+
+std::size_t TcpLink::read_socket(iovec* vectors, std::size_t count) noexcept {
+  if (!readable_) return 0;
+  msghdr message{};
+  message.msg_iov = vectors;
+  message.msg_iovlen = count;
+  const ssize_t size = raw::receive(socket_.get(), message);
+  if (size <= 0) {
+    readable_ = false;
+    if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
+      on_socket_error(size == 0 ? write_error_ : errno);
+    }
+    return 0;
+  }
+  // A short read has emptied the socket.
+  std::size_t wanted = 0;
+  for (std::size_t i = 0; i < count; ++i) wanted += vectors[i].iov_len;
+  readable_ = static_cast<std::size_t>(size) == wanted;
+  return static_cast<std::size_t>(size);
+}
+
+void TcpLink::on_socket_error(int error) noexcept {
+  stop_watching();
+  fail(socket_fault(error));
+}
+
+bool TcpLink::write(Outgoing& frame) noexcept {
+  const Bytes head = frame.head();
+  const std::uint32_t payload = frame.payload.remaining();
+  acked_ = frame.ack();
+  if (payload <= kMaxCopied) {
+    const std::size_t size = head.size() + payload;
+    if (out_.room().size() < size) {
+      flush();
+      out_.compact();
+      if (out_.room().size() < size) return false;
+    }
+    std::memcpy(out_.room().data(), head.data(), head.size());
+    frame.head_taken(head.size());
+    frame.payload.gather(out_.room().data() + head.size(), payload);
+    out_.added(size);
+    return true;
+  }
+
+  std::array<iovec, kMaxSegments + 2> vectors;
+  vectors[0] = vector_of(out_.content());
+  vectors[1] = vector_of(head);
+  const std::size_t count =
+      2 + frame.payload.describe(&vectors[2], std::min(payload, kMaxSocketTransfer));
+  const std::size_t size = write_socket(vectors.data(), count);
+  const std::size_t of_buffer = std::min(size, vectors[0].iov_len);
+  const std::size_t of_head = std::min(size - of_buffer, head.size());
+  out_.removed(of_buffer);
+  frame.head_taken(of_head);
+  frame.payload.skip(static_cast<std::uint32_t>(size - of_buffer - of_head));
+  return size != 0;
+}
+
+bool TcpLink::flush() noexcept {
+  if (out_.content().empty()) return false;
+  iovec vector = vector_of(out_.content());
+  const std::size_t size = write_socket(&vector, 1);
+  out_.removed(size);
+  return size != 0;
+}
+
+std::size_t TcpLink::write_socket(iovec* vectors, std::size_t count) noexcept {
+  if (write_error_ != 0) return 0;
+  msghdr message{};
+  message.msg_iov = vectors;
+  message.msg_iovlen = count;
+  const ssize_t size = raw::send(socket_.get(), message);
+  if (size >= 0) return static_cast<std::size_t>(size);
+  if (errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM) return 0;
+  write_error_ = errno;
+  // Otherwise the end is left for the reader to find, after the peer's last words.
+  if (write_error_ != EPIPE && write_error_ != ECONNRESET) on_socket_error(write_error_);
+  return 0;
+}
+
+void TcpLink::stop_watching() noexcept {
+  if (!std::exchange(watched_, false)) return;
+  context_.poller.unwatch_socket(socket_.get());
+  context_.poller.set_reads_socket(*this, false);
+}
+
+void TcpLink::close(const Fault& fault) noexcept {
+  if (!mid_frame() && !has_sent_rejection() &&
+      (fault.cause != nullptr || acked_ != responder_.done())) {
+    send_control(fault.cause != nullptr ? FrameType::error : FrameType::ack, fault.for_peer);
+    write(outgoing_);
+  }
+  flush();
+  const bool peer_has_ended = !watched_;
+  stop_watching();
+  // Closing over unread data sends a reset, which would drop what we have not sent yet.
+  raw::receive(socket_.get(), nullptr, kMaxMessage / 2, MSG_TRUNC);
+  end_socket(std::move(socket_), peer_has_ended);
+}
+
+}  // namespace dapple::device::soft

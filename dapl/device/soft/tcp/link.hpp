@@ -1,0 +1,78 @@
+// A reliable connection over the TCP socket on which its handshake took place.
+#pragma once
+
+#include <memory>
+
+#include "device/soft/rc/link.hpp"
+
+namespace dapple::device::soft {
+
+class TcpLink final : public Link, Watcher {
+ public:
+  TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer);
+  ~TcpLink() override;
+
+  void on_queued() noexcept override;
+  void collect_acks() noexcept override;
+  bool progress() noexcept override;
+  void rest() noexcept override;
+  void trim() noexcept override;
+
+ private:
+  // Small frames pass through these, so that one system call moves many.
+  class Buffer {
+   public:
+    explicit Buffer(std::size_t size)
+        : memory_(std::make_unique_for_overwrite<std::byte[]>(size)), size_(size) {}
+
+    [[nodiscard]] Bytes content() const { return {memory_.get() + begin_, end_ - begin_}; }
+    [[nodiscard]] std::span<std::byte> room() const { return {memory_.get() + end_, size_ - end_}; }
+    void added(std::size_t size) { end_ += size; }
+    void removed(std::size_t size) {
+      begin_ += size;
+      if (begin_ == end_) begin_ = end_ = 0;
+    }
+    void compact();
+    void release_pages();
+
+   private:
+    std::unique_ptr<std::byte[]> memory_;
+    std::size_t size_;
+    std::size_t begin_ = 0;
+    std::size_t end_ = 0;
+  };
+
+  Bytes peek(std::size_t size) noexcept override;
+  void consume(std::size_t size) noexcept override { in_.removed(size); }
+  bool fill(RecvScatter& landing) noexcept override;
+  bool write(Outgoing& frame) noexcept override;
+  void on_request_done(const Header& header) noexcept override;
+  [[nodiscard]] bool needs_inbound() const noexcept override {
+    return requester_.has_unacknowledged();
+  }
+  [[nodiscard]] bool reports_in_stream() const noexcept override { return true; }
+  void close(const Fault& fault) noexcept override;
+  void on_descriptor_ready() noexcept override;
+
+  std::size_t read_socket(iovec* vectors, std::size_t count) noexcept;
+  std::size_t write_socket(iovec* vectors, std::size_t count) noexcept;
+  void on_socket_error(int error) noexcept;
+  bool flush() noexcept;
+  void queue_ack() noexcept;
+  bool in_burst() noexcept;
+  void stop_watching() noexcept;
+
+  Descriptor socket_;
+  Buffer in_;
+  Buffer out_;
+  std::uint32_t acked_ = 0;  // the count that the peer last got
+  bool ack_wanted_ = false;
+  bool readable_ = true;
+  bool watched_ = false;
+  bool watching_for_room_ = false;
+  bool posted_since_poll_ = false;
+  int write_error_ = 0;
+  Clock::time_point last_post_;
+};
+
+}  // namespace dapple::device::soft

@@ -1,0 +1,60 @@
+// A queue pair on InfiniBand or RoCE, which the connection manager takes through its states.
+#pragma once
+
+#include <optional>
+
+#include "device/verbs/queue_pair.hpp"
+#include "device/verbs/send_queue.hpp"
+
+namespace dapple::device::verbs {
+
+class IbQueuePair : public QueuePairBase {
+ public:
+  IbQueuePair(Domain& domain, const QueuePairSpec& spec);
+  ~IbQueuePair() override;
+
+  [[nodiscard]] cm::QpInfo info() const override;
+  void to_init() override;
+  void to_rtr(const cm::Path& path) override;
+  void to_rts(const cm::Path& path) override;
+  void on_established() noexcept override { sends_.resume(); }
+  std::unique_ptr<cm::AddressHandle> create_address_handle(const cm::QpInfo& remote,
+                                                           const Address& remote_address) override;
+
+  DAT_RETURN post(const Request& request) noexcept override { return sends_.post(request); }
+  DAT_RETURN post_bind(const Bind& bind, std::uint32_t& key) noexcept override {
+    return sends_.post_bind(bind, key);
+  }
+
+  void drain() noexcept override;
+  void shut_down() noexcept override;
+  [[nodiscard]] std::uint32_t pending_requests() noexcept override;
+
+ protected:
+  SendQueue sends_;
+
+ private:
+  void on_receive(const Receive& receive, const ibv_wc& result,
+                  const FrameHeader* frame) noexcept override;
+  void attend() noexcept override;
+  [[nodiscard]] cm::Gid sender_of(const Receive& receive, const ibv_wc& result) const;
+  bool recover_datagrams() noexcept;
+  void let_datagrams_leave() noexcept;
+
+  std::optional<Route> answer_;  // of an acceptor
+  bool draining_ = false;
+};
+
+// RC adds the quick posts.
+class IbConnection final : public IbQueuePair {
+ public:
+  using IbQueuePair::IbQueuePair;
+
+  DAT_RETURN post_send_fast(std::uint32_t length, const Segment& source, std::uint64_t cookie,
+                            std::uint32_t flags) override;
+  DAT_RETURN post_receive_fast(std::uint32_t length, const Segment& buffer,
+                               std::uint64_t cookie) override;
+  DAT_RETURN undo_post(Opcode opcode, DAT_RETURN result) noexcept override;
+};
+
+}  // namespace dapple::device::verbs
