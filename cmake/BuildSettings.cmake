@@ -29,6 +29,11 @@ if(DAPPLE_SANITIZE)
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
 endif()
 
+# Turns on DAPPLE_ASSERT (base/assert.hpp).
+if(DAPPLE_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL "Debug")
+  add_compile_definitions(DAPPLE_ASSERTIONS)
+endif()
+
 # Turns on the project's warnings for one product target.
 function(dapple_strict target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wconversion $<$<BOOL:${DAPPLE_WERROR}>:-Werror>)
