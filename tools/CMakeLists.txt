@@ -11,7 +11,7 @@ target_link_libraries(tool_support PUBLIC Boost::headers Threads::Threads)
 target_compile_options(tool_support PRIVATE ${light_optimisation})
 dapple_strict(tool_support)
 
-add_library(tool_timed_loops OBJECT perf/traffic.cpp)
+add_library(tool_timed_loops OBJECT perf/threads.cpp perf/traffic.cpp)
 target_link_libraries(tool_timed_loops PUBLIC tool_support dat2 dat_headers)
 dapple_strict(tool_timed_loops)
 

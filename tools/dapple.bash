@@ -66,7 +66,8 @@ _dapple() {
     -o | --operation) choices='send write read ud' ;;
     -m | --measure) choices='latency rate bandwidth' ;;
     --memory) choices='malloc dapple' ;;
-    -[cinpstwW] | --count | --cpus | --interval | --iterations | --port | --size | --time* | --window) ;;
+    --target) choices='poll watch alternate' ;;
+    -[cinpstwW] | --count | --cpus | --interval | --iterations | --port | --size | --t[hi]* | --window) ;;
     *)
       if [[ $word == -* || $command == doctor || $command == conf ]]; then
         choices=$("${COMP_WORDS[0]/#\~/$HOME}" "$command" --help 2>/dev/null |

@@ -1,9 +1,10 @@
 /* Preloaded into dapple, this makes the path beneath it misbehave as DAPPLE_TEST_FAULT says:
  *
  *   corrupt  sends and RDMA writes carry a wrong first byte
- *   slow     each send takes 5 ms
+ *   slow     each send or RDMA write takes 5 ms
  *   lossy    every 500th unsignalled datagram is dropped
  *   deaf     no receive is really posted
+ *   count    nothing goes wrong, and a line on stderr tells of each process's 1000th dequeue
  *
  * It also serves as a provider that crashes as it starts. */
 #define _GNU_SOURCE
@@ -11,6 +12,7 @@
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -22,7 +24,8 @@ static int fault_is(const char* name) {
 }
 
 static void damage(DAT_COUNT count, const DAT_LMR_TRIPLET* segments) {
-  if (count > 0 && fault_is("corrupt")) *(char*)(uintptr_t)segments->virtual_address = 0x7e;
+  if (count == 0 || segments->segment_length < 2) return; /* a lone byte is a flag */
+  if (fault_is("corrupt")) *(char*)(uintptr_t)segments->virtual_address = 0x7e;
 }
 
 DAT_RETURN dat_ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
@@ -36,7 +39,14 @@ DAT_RETURN dat_ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRI
                                   DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* target,
                                   DAT_COMPLETION_FLAGS flags) {
   damage(count, segments);
+  if (fault_is("slow")) usleep(5000);
   return NEXT(dat_ep_post_rdma_write)(ep, count, segments, cookie, target, flags);
+}
+
+DAT_RETURN dat_evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) {
+  static unsigned calls;
+  if (fault_is("count") && ++calls == 1000) (void)fputs("1000 dequeues\n", stderr);
+  return NEXT(dat_evd_dequeue)(evd, event);
 }
 
 DAT_RETURN dat_ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,

@@ -6,6 +6,7 @@ import pty
 import socket
 import subprocess
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,57 @@ class Perf(ToolTest):
                 for row in rows:
                     self.assertEqual(row["iterations"] + row.get("lost", 0), 70, row)
 
+    def test_every_target_mode_moves_the_number_of_messages_asked_for(self) -> None:
+        modes = ("poll", "watch", "alternate")
+        rows = self.rows(f"--target {','.join(modes)} -m latency,rate -s 1,100 -n 70")
+        self.assertEqual(
+            [(row["operation"], row["measure"], row["size"], row["target"]) for row in rows],
+            list(product(("write", "read"), ("latency", "stream"), (1, 100), modes)),
+        )
+        self.assertEqual({row["iterations"] for row in rows}, {70})
+
+    def test_only_a_polling_target_dequeues(self) -> None:
+        for mode, polls in (("watch", False), ("poll", True), ("alternate", True)):
+            server, port = self.serve("perf", env=fault("count"))
+            # The client is slow, so that the target has time to poll however busy the machine is.
+            words = f"--target {mode} -o write -m rate -n 100".split()
+            self.dapple(*PERF, *words, "-p", port, LOOPBACK, env=fault("slow"))
+            self.assertEqual("1000 dequeues" in server.communicate(timeout=PATIENCE)[1], polls)
+
+    def test_a_released_server_is_not_asked_for_a_target_mode(self) -> None:
+        with socket.create_server((LOOPBACK, 0)) as old:
+            port = str(old.getsockname()[1])
+            client = self.start(*PERF, "--target", "poll", "-p", port, LOOPBACK)
+            old.settimeout(PATIENCE)
+            with old.accept()[0] as control:
+                control.sendall(b'{"address": "127.0.0.1", "qualifier": 1, "max_datagram": 0}\n')
+                self.assertIn("too old for --target", client.communicate(timeout=PATIENCE)[1])
+        self.assertEqual(client.returncode, 1)
+
+    def test_each_thread_moves_the_number_of_messages_asked_for(self) -> None:
+        for mode in ("", "--signal-all", "--memory dapple", "--window 1", "--window 7"):
+            rows = self.rows(f"--threads 1,3 -s 100 -n 700 {mode}")
+            totals = [(row["threads"], row["iterations"]) for row in rows]
+            self.assertEqual(totals, [(1, 700), (3, 2100)], mode)
+        (row,) = self.rows("--threads 2 -t 0.02")
+        self.assertGreaterEqual(row["seconds"], 0.02)
+        cpus = f"{min(os.sched_getaffinity(0))},1023"
+        result = self.dapple(*PERF, "--threads", "2", "-c", cpus, status=1)
+        self.assertIn("cannot run on CPU 1023", result.stderr)
+
+    def test_options_that_do_not_fit_a_mode_are_refused(self) -> None:
+        for words, cause in (
+            ("--target spin", "--target takes poll, watch, alternate"),
+            ("--target poll -o send", "needs --operation write or read"),
+            ("--target poll --wait", "--wait"),
+            ("--target poll --listen", "belongs on the client"),
+            ("--threads 0", "--threads"),
+            ("--threads 2 -m latency", "only the rate and bandwidth of sends"),
+            ("--threads 2 -o write", "only the rate and bandwidth of sends"),
+            (f"--threads 2 {LOOPBACK}", "takes no host"),
+        ):
+            self.assertIn(cause, self.dapple(*PERF, *words.split(), status=2).stderr)
+
     def test_sizes_sweep_and_stop_at_the_mtu(self) -> None:
         result = self.dapple(*PERF, *"-o write,ud -m rate -s 1:5,1K,2M -n 3 --json".split())
         sizes = [row["size"] for row in json.loads(result.stdout)["results"]]
@@ -62,6 +114,9 @@ class Perf(ToolTest):
                 words = (*PERF, "-o", operation, "-m", measure, "-n", "5")
                 result = self.dapple(*words, env=fault("corrupt"), status=1)
                 self.assertIn("corrupted", result.stderr)
+        for mode in ("--threads 2", "--target poll -o write -m rate"):
+            result = self.dapple(*PERF, *mode.split(), "-n", "5", env=fault("corrupt"), status=1)
+            self.assertIn("corrupted", result.stderr)
 
     def test_lost_datagrams_are_counted(self) -> None:
         for measure in ("latency", "rate"):

@@ -10,6 +10,7 @@
 #include "perf/pinning.hpp"
 #include "perf/plan.hpp"
 #include "perf/session.hpp"
+#include "perf/threads.hpp"
 
 namespace dapple::tool {
 namespace {
@@ -38,6 +39,8 @@ json::object result_json(const Trial& trial, const Measurement& result) {
     row["mean_us"] = result.mean.count() * 1e6;
   }
   if (trial.datagram()) row["lost"] = result.lost;
+  if (trial.target_mode) row["target"] = name_of(*trial.target_mode);
+  if (trial.threads != 0) row["threads"] = trial.threads;
   return row;
 }
 
@@ -61,26 +64,36 @@ void print_result(const Trial& trial, const Measurement& result) {
     cells[1] = decimal(result.median.count() * 1e6, 3);
     cells[2] = decimal(result.p99.count() * 1e6, 3);
   }
-  print_perf_row(trial_label(trial), cells,
-                 result.lost > 0 ? concat("  ", result.lost, " lost") : "");
+  std::string note;
+  if (result.lost > 0) note = concat("  ", result.lost, " lost");
+  if (trial.target_mode) note = concat("  target: ", name_of(*trial.target_mode));
+  if (trial.threads != 0) note = concat("  threads: ", trial.threads);
+  print_perf_row(trial_label(trial), cells, note);
 }
 
-void lead_trials(const Adapter& adapter, Control& control, const Plan& plan,
-                 const std::string& peer, bool as_json) {
-  PerfClient client(adapter, control, plan.server_cpu());
-  const std::vector<Trial> trials = plan.trials(client.max_datagram());
-  const std::string device = adapter.attribute("DAT_IB_DEVICE_NAME");
-  if (!as_json) {
-    std::cout << printable(concat("Adapter ", adapter.name(), " (device ", device, "), to ",
-                                  peer.empty() ? "a second process on this host" : peer, "."))
-              << "\nLatency is one way, but for a read it is the whole operation.\n\n";
-    print_perf_row("", {"size", "median us", "99% us", "messages/s", "MiB/s"}, "");
-  }
+void print_heading(const Adapter& adapter, const std::string& peer) {
+  std::cout << printable(concat("Adapter ", adapter.name(), " (device ",
+                                adapter.attribute("DAT_IB_DEVICE_NAME"), "), to ", peer, "."))
+            << "\nLatency is one way, but for a read it is the whole operation.\n\n";
+  print_perf_row("", {"size", "median us", "99% us", "messages/s", "MiB/s"}, "");
+}
 
+void print_report(const Adapter& adapter, const std::string& host, json::array rows) {
+  print_json(json::object{{"adapter", adapter.name()},
+                          {"provider", adapter.provider()},
+                          {"device", adapter.attribute("DAT_IB_DEVICE_NAME")},
+                          {"peer", host.empty() ? json::value() : json::value(host)},
+                          {"results", std::move(rows)}});
+}
+
+// Measures one trial, and may report the fraction done as it goes.
+using Meter = std::function<Measurement(const Trial&, const std::function<void(double)>&)>;
+
+json::array run_trials(const std::vector<Trial>& trials, bool as_json, const Meter& measure) {
   json::array rows;
   for (const Trial& trial : trials) {
     const Progress progress;
-    const Measurement result = client.measure(trial, plan.amount(), [&](double done) {
+    const Measurement result = measure(trial, [&](double done) {
       progress.show(concat("[", rows.size() + 1, "/", trials.size(), "] ", trial_label(trial), " ",
                            size_text(trial.size), ": ", decimal(done * 100, 0), "%"));
     });
@@ -88,14 +101,19 @@ void lead_trials(const Adapter& adapter, Control& control, const Plan& plan,
     rows.push_back(result_json(trial, result));
     if (!as_json) print_result(trial, result);
   }
-  client.finish();
+  return rows;
+}
 
-  if (!as_json) return;
-  print_json(json::object{{"adapter", adapter.name()},
-                          {"provider", adapter.provider()},
-                          {"device", device},
-                          {"peer", peer.empty() ? json::value() : json::value(peer)},
-                          {"results", std::move(rows)}});
+void lead_trials(const Adapter& adapter, Control& control, const Plan& plan,
+                 const std::string& host, bool as_json) {
+  PerfClient client(adapter, control, plan.server_cpu());
+  const std::vector<Trial> trials = plan.trials(client.max_datagram());
+  if (!as_json) print_heading(adapter, host.empty() ? "a second process on this host" : host);
+  json::array rows = run_trials(trials, as_json, [&](const Trial& trial, const auto& report) {
+    return client.measure(trial, plan.amount(), report);
+  });
+  client.finish();
+  if (as_json) print_report(adapter, host, std::move(rows));
 }
 
 // Runs one side. If it fails, the other side hears why.
@@ -134,6 +152,16 @@ void perf_on_this_host(const std::string& name, const Plan& plan, bool as_json) 
   server.finish(kPeerPatience);
 }
 
+void perf_in_threads(const std::string& name, const Plan& plan, bool as_json) {
+  const Adapter adapter(name);
+  adapter.require_active_port();
+  if (!as_json) print_heading(adapter, "itself");
+  json::array rows = run_trials(plan.trials(0), as_json, [&](const Trial& trial, const auto&) {
+    return measure_threads(adapter, trial, plan.amount(), plan.cpus());
+  });
+  if (as_json) print_report(adapter, "", std::move(rows));
+}
+
 void perf_server(const Adapter& adapter, std::uint16_t port) {
   File listener = listen_socket(adapter.address(), port);
   complain(concat("waiting for: dapple perf ",
@@ -160,7 +188,7 @@ int perf_main(const Arguments& arguments) {
     throw UsageError("--port needs a host or --listen");
   }
   for (const char* option : {"operation", "measure", "size", "iterations", "time", "window",
-                             "signal-all", "wait", "memory", "json"}) {
+                             "signal-all", "wait", "memory", "target", "json"}) {
     if (listening && arguments.has(option)) {
       throw UsageError(concat("--", option, " belongs on the client, which tells the server"));
     }
@@ -171,6 +199,10 @@ int perf_main(const Arguments& arguments) {
       static_cast<std::uint16_t>(arguments.number("port", 1, 65535).value_or(kPerfPort));
   const std::string name = choose_adapter(arguments);
 
+  if (plan.threaded()) {
+    perf_in_threads(name, plan, arguments.has("json"));
+    return 0;
+  }
   if (!listening && !has_host) {
     perf_on_this_host(name, plan, arguments.has("json"));
     return 0;
@@ -219,6 +251,11 @@ Command perf_command() {
            {"wait", nullptr, "block in dat_evd_wait rather than poll"},
            {"signal-all", nullptr, "take a completion for every request"},
            {"memory", "KIND", "malloc (default), or dapple for dapple_mem_alloc"},
+           {"target", "LIST",
+            "what the target of a write or read does while it watches a flag: poll (as MPI does), "
+            "watch, alternate"},
+           {"threads", "LIST",
+            "numbers of threads on one adapter, each driving both ends of its own connection"},
            {"listen,l", nullptr, "be the server"},
            {"port,p", "PORT", "the server's TCP port (default: 18620)"},
            kJsonOption},

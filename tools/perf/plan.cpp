@@ -18,6 +18,7 @@ constexpr std::uint32_t kBulkMessage = 1U << 20;
 constexpr std::uint32_t kStreamWindow = 256;
 constexpr std::uint32_t kLatencyWindow = 64;
 constexpr std::uint32_t kDatagramWindow = 32;  // fits a default UDP socket buffer
+constexpr std::uint32_t kMostThreads = 256;
 constexpr Seconds kDefaultTrialTime{0.25};
 
 template <typename Choice>
@@ -74,11 +75,41 @@ Plan::Plan(const Arguments& arguments)
   for (const std::string& cpu : arguments.list("cpus")) {
     cpus_.push_back(static_cast<unsigned>(parse_number("cpus", cpu, 0, CPU_SETSIZE - 1)));
   }
-  if (cpus_.size() > 2) throw UsageError("--cpus takes one CPU for each side, two at most");
+  if (arguments.has("target")) read_target_modes(arguments);
+  if (arguments.has("threads")) read_threads(arguments);
+  if (!threaded() && cpus_.size() > 2) {
+    throw UsageError("--cpus takes one CPU for each side, two at most");
+  }
   common_.signal_all = arguments.has("signal-all");
   common_.wait = arguments.has("wait");
   common_.memory =
       parse_choice<Memory>("memory", arguments.text("memory").value_or("malloc"), kMemoryNames);
+}
+
+void Plan::read_target_modes(const Arguments& arguments) {
+  arguments.forbid_together("target", "wait");
+  target_modes_ = parse_choices<TargetMode>(arguments, "target", kTargetModeNames);
+  const std::vector one_sided{Operation::kWrite, Operation::kRead};
+  if (!arguments.has("operation")) operations_ = one_sided;
+  if (std::ranges::find_first_of(operations_, one_sided) == operations_.end()) {
+    throw UsageError("--target needs --operation write or read");
+  }
+}
+
+void Plan::read_threads(const Arguments& arguments) {
+  for (const char* option : {"target", "wait", "listen"}) {
+    arguments.forbid_together("threads", option);
+  }
+  if (!arguments.operands.empty()) throw UsageError("--threads takes no host");
+  for (const std::string& count : arguments.list("threads")) {
+    threads_.push_back(static_cast<std::uint32_t>(parse_number("threads", count, 1, kMostThreads)));
+  }
+  if (!arguments.has("operation")) operations_ = {Operation::kSend};
+  if (!arguments.has("measure")) measures_ = {Measure::kRate};
+  if (operations_ != std::vector{Operation::kSend} ||
+      std::ranges::count(measures_, Measure::kLatency) != 0) {
+    throw UsageError("--threads measures only the rate and bandwidth of sends");
+  }
 }
 
 std::optional<unsigned> Plan::cpu(std::size_t index) const {
@@ -102,6 +133,16 @@ Trial Plan::trial_for(Operation operation, Measure measure, std::uint32_t size) 
   return trial;
 }
 
+std::vector<Trial> Plan::variants(Trial trial) const {
+  std::vector<Trial> trials;
+  if (trial.one_sided()) {
+    for (const TargetMode mode : target_modes_) trials.emplace_back(trial).target_mode = mode;
+  }
+  for (const std::uint32_t count : threads_) trials.emplace_back(trial).threads = count;
+  if (trials.empty()) trials.push_back(trial);
+  return trials;
+}
+
 std::vector<Trial> Plan::trials(std::uint32_t max_datagram) const {
   std::vector<Trial> trials;
   bool left_out = false;
@@ -110,11 +151,11 @@ std::vector<Trial> Plan::trials(std::uint32_t max_datagram) const {
         operation == Operation::kDatagram ? max_datagram : kLargestMessage;
     for (const Measure measure : measures_) {
       for (const std::uint32_t size : sizes_for(measure, largest)) {
-        const Trial trial = trial_for(operation, measure, size);
         left_out = left_out || size > largest;
-        // At one size, rate and bandwidth are the same trial.
-        if (size <= largest && std::find(trials.begin(), trials.end(), trial) == trials.end()) {
-          trials.push_back(trial);
+        if (size > largest) continue;
+        for (const Trial& trial : variants(trial_for(operation, measure, size))) {
+          // At one size, rate and bandwidth are the same trial.
+          if (std::ranges::find(trials, trial) == trials.end()) trials.push_back(trial);
         }
       }
     }

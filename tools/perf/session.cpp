@@ -18,18 +18,25 @@ constexpr std::uint32_t kAny32 = std::numeric_limits<std::uint32_t>::max();
 
 // Rounds are long enough to hide their start and end, and short enough to show progress.
 constexpr Seconds kRoundTime{0.25};
-constexpr Seconds kLongestWarmUp{0.1};
 constexpr std::uint64_t kRoundGrowth = 8;
 constexpr int kMostEmptyRounds = 20;
 
 json::object encode_trial(const Trial& trial) {
-  return {{"operation", static_cast<int>(trial.operation)},
-          {"stream", trial.stream},
-          {"size", trial.size},
-          {"window", trial.window},
-          {"signal_all", trial.signal_all},
-          {"wait", trial.wait},
-          {"allocator", trial.memory == Memory::kDapple}};
+  json::object message{{"operation", static_cast<int>(trial.operation)},
+                       {"stream", trial.stream},
+                       {"size", trial.size},
+                       {"window", trial.window},
+                       {"signal_all", trial.signal_all},
+                       {"wait", trial.wait},
+                       {"allocator", trial.memory == Memory::kDapple}};
+  if (trial.target_mode) message["target_mode"] = static_cast<int>(*trial.target_mode);
+  return message;
+}
+
+std::optional<TargetMode> decode_target_mode(const json::object& message) {
+  if (!message.contains("target_mode")) return std::nullopt;
+  return static_cast<TargetMode>(
+      number_field(message, "target_mode", 0, kTargetModeNames.size() - 1));
 }
 
 Trial decode_trial(const json::object& message) {
@@ -39,7 +46,8 @@ Trial decode_trial(const json::object& message) {
           static_cast<std::uint32_t>(number_field(message, "window", 1, kLargestWindow)),
           flag_field(message, "signal_all"),
           flag_field(message, "wait"),
-          flag_field(message, "allocator") ? Memory::kDapple : Memory::kMalloc};
+          flag_field(message, "allocator") ? Memory::kDapple : Memory::kMalloc,
+          decode_target_mode(message)};
 }
 
 json::object with_target(json::object message, const DAT_RMR_TRIPLET& target) {
@@ -167,10 +175,14 @@ PerfClient::PerfClient(const Adapter& adapter, Control& control, std::optional<u
   qualifier_ = number_field(reply, "qualifier", 0, kAny64);
   const auto theirs = static_cast<std::uint32_t>(number_field(reply, "max_datagram", 0, kAny32));
   max_datagram_ = std::min(adapter.max_datagram(), theirs);
+  server_has_target_modes_ = reply.contains("target_modes");
 }
 
 Measurement PerfClient::measure(const Trial& trial, const Amount& amount,
                                 const std::function<void(double)>& report) {
+  if (trial.target_mode && !server_has_target_modes_) {
+    throw std::runtime_error("the server's dapple perf is too old for --target");
+  }
   Traffic traffic(adapter_, trial, Traffic::Side::kClient, [this] {
     if (control_.readable()) control_.receive();
     return false;
@@ -184,7 +196,7 @@ Measurement PerfClient::measure(const Trial& trial, const Amount& amount,
   }
 
   Pacer pacer(traffic, control_, trial.stream);
-  pacer.run({std::nullopt, std::min(kLongestWarmUp, amount.time / 4)}, [](double) {});
+  pacer.run(amount.warm_up(), [](double) {});
   Measurement result = pacer.run(amount, report);
   control_.ask({{"trial_over", true}});
 
@@ -211,7 +223,8 @@ void serve_perf(const Adapter& adapter, Control& control) {
   const Listener listener(adapter, std::nullopt);
   json::object order = control.ask({{"address", adapter.address().text()},
                                     {"qualifier", listener.qualifier()},
-                                    {"max_datagram", adapter.max_datagram()}});
+                                    {"max_datagram", adapter.max_datagram()},
+                                    {"target_modes", true}});
   while (!order.contains("finished")) {
     serve_trial(adapter, listener, control, order);
     order = control.ask({});

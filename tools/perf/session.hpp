@@ -1,6 +1,7 @@
 // The two ends of a `dapple perf` run, and what they say to each other between timed loops.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -15,6 +16,9 @@ namespace dapple::tool {
 struct Amount {
   std::optional<std::uint64_t> iterations;
   Seconds time{0};
+
+  // What runs first, and is not measured.
+  [[nodiscard]] Amount warm_up() const { return {std::nullopt, std::min(Seconds(0.1), time / 4)}; }
 };
 
 struct Measurement {
@@ -44,6 +48,7 @@ class PerfClient {
   Address server_;
   DAT_CONN_QUAL qualifier_ = 0;
   std::uint32_t max_datagram_ = 0;
+  bool server_has_target_modes_ = false;
 };
 
 // Serves one client until it finishes.

@@ -13,17 +13,15 @@ constexpr std::uint32_t kPollsPerClockRead = 1024;
 constexpr std::uint32_t kLoadsPerClockRead = 1U << 16;
 constexpr std::chrono::microseconds kPeerCheckInterval{50'000};
 constexpr Seconds kDatagramLostAfter{0.25};
-constexpr std::uint32_t kBytesPerSignal = 16U << 20;
 constexpr std::uint32_t kFewestReceives = 64;
+// An alternating target changes often enough for the change to show at the 99th percentile.
+constexpr std::uint64_t kWritesPerPhase = 16;
+constexpr std::chrono::microseconds kPhaseTime{250};  // where it cannot count the operations
+// The pattern has only odd bytes.
+constexpr unsigned char kEndMarker = 2;
 
 std::uint32_t receive_depth(const Trial& trial) {
   return trial.stream ? std::max(kFewestReceives, 2 * trial.window) : kFewestReceives;
-}
-
-std::uint32_t choose_signal_interval(const Trial& trial) {
-  const bool awaits_each = trial.operation == Operation::kRead && !trial.stream;
-  if (trial.signal_all || awaits_each) return 1;
-  return std::max(1U, std::min(trial.window / 4, kBytesPerSignal / trial.size));
 }
 
 // The last byte of each write in a ping-pong: never 0, and never the same twice running.
@@ -39,7 +37,7 @@ Traffic::Traffic(const Adapter& adapter, const Trial& trial, Side side,
       // transport with no UD, such a message ends the connection.
       credited_(trial.datagram() ||
                 (trial.operation == Operation::kSend && !adapter.announces(DAT_IB_ATTR_UD))),
-      signal_interval_(choose_signal_interval(trial)),
+      signal_interval_(trial.signal_interval()),
       credit_batch_(std::max(1U, trial.window / 4)),
       interrupted_(std::move(interrupted)),
       outbox_(adapter, trial.size, trial.memory),
@@ -49,12 +47,15 @@ Traffic::Traffic(const Adapter& adapter, const Trial& trial, Side side,
       sink_(inbox_.local()),
       until_signal_(signal_interval_) {
   fill_pattern(outbox_.bytes(), trial.size);
+  last_pattern_byte_ = outbox_.bytes().back();
   for (std::uint32_t i = 0; i < receive_depth(trial); ++i) endpoint_.receive(&sink_, cookie_of(0));
 }
 
-DAT_RMR_TRIPLET Traffic::exposed() const {
-  return trial_.operation == Operation::kRead ? outbox_.remote() : inbox_.remote();
+const Buffer& Traffic::exposed_buffer() const {
+  return trial_.operation == Operation::kRead ? outbox_ : inbox_;
 }
+
+DAT_RMR_TRIPLET Traffic::exposed() const { return exposed_buffer().remote(); }
 
 // Posting and waiting. These are inlined into the loops, so that a loop calls nothing but DAT.
 
@@ -132,19 +133,72 @@ DAT_RMR_TRIPLET Traffic::exposed() const {
   for (; reposted_ < received_; ++reposted_) endpoint_.receive(&sink_, cookie_of(0));
 }
 
-[[gnu::always_inline]] inline void Traffic::await_marker(unsigned char marker) {
-  const volatile unsigned char* last = &inbox_.bytes().back();
+[[gnu::always_inline]] inline void Traffic::poll_event() {
+  DAT_EVENT event;
+  const DAT_RETURN status = dat_evd_dequeue(endpoint_.completions(), &event);
+  if (DAT_GET_TYPE(status) == DAT_QUEUE_EMPTY) return;
+  check(status, "take a completion");
+  record(event);
+}
+
+[[gnu::always_inline]] inline void Traffic::await_marker(unsigned char marker, bool polling) {
+  const volatile unsigned char* flag = &exposed_buffer().bytes().back();
+  const std::uint32_t looks_per_clock_read = polling ? kPollsPerClockRead : kLoadsPerClockRead;
   Stall stall;
-  for (std::uint32_t loads = 1; *last != marker; ++loads) {
-    if (loads % kLoadsPerClockRead == 0) keep_waiting(stall, false);
+  for (std::uint32_t looks = 1; *flag != marker; ++looks) {
+    if (polling) poll_event();
+    if (looks == looks_per_clock_read) {
+      looks = 0;
+      keep_waiting(stall, false);
+    }
   }
   std::atomic_thread_fence(std::memory_order_acquire);
+}
+
+[[gnu::always_inline]] inline void Traffic::await_write(std::uint64_t number,
+                                                        unsigned char marker) {
+  const bool polling = trial_.target_mode == TargetMode::kAlternate
+                           ? number / kWritesPerPhase % 2 == 0
+                           : trial_.target_mode == TargetMode::kPoll;
+  await_marker(marker, polling);
 }
 
 void Traffic::post_empty() {
   const DAT_COMPLETION_FLAGS flags = number_request();
   endpoint_.send(nullptr, cookie_of(posted_), flags);
   make_room();
+}
+
+// Tells the target, which sees no completion of a write or a read, that the round is over.
+void Traffic::announce_end() {
+  if (!trial_.target_mode) return post_empty();
+  outbox_.bytes().back() = kEndMarker;
+  const std::uint32_t last = trial_.size - 1;
+  DAT_LMR_TRIPLET marker{source_.virtual_address + last, 1, source_.lmr_context};
+  const DAT_RMR_TRIPLET flag{target_.virtual_address + last, 1, target_.rmr_context};
+  const DAT_COMPLETION_FLAGS flags = number_request();
+  check(dat_ep_post_rdma_write(endpoint_.handle(), 1, &marker, cookie_of(posted_), &flag, flags),
+        "post an RDMA write");
+  make_room();
+}
+
+void Traffic::await_end() {
+  if (!trial_.target_mode) {
+    await_receives(1);
+  } else if (trial_.target_mode != TargetMode::kAlternate) {
+    await_marker(kEndMarker, trial_.target_mode == TargetMode::kPoll);
+  } else {
+    const volatile unsigned char* flag = &exposed_buffer().bytes().back();
+    Stall stall;
+    for (bool polling = true; *flag != kEndMarker; polling = !polling) {
+      const Clock::time_point change = Clock::now() + kPhaseTime;
+      while (*flag != kEndMarker && Clock::now() < change) {
+        if (polling) poll_event();
+      }
+      keep_waiting(stall, false);
+    }
+    std::atomic_thread_fence(std::memory_order_acquire);
+  }
 }
 
 bool Traffic::keep_waiting(Stall& stall, bool may_be_lost) {
@@ -197,7 +251,7 @@ Round Traffic::lead_writes(std::uint64_t count, Samples& samples) {
     outbox_.bytes().back() = marker = next_marker(marker);
     post_payload();
     make_room();
-    await_marker(marker);
+    await_write(i, marker);
     const std::uint64_t after = ticks();
     samples.add(after - before);
     before = after;
@@ -216,7 +270,7 @@ Round Traffic::lead_reads(std::uint64_t count, Samples& samples) {
     before = after;
   }
   const Round round{count, count, Clock::now() - start};
-  post_empty();
+  announce_end();
   await_receives(1);
   return round;
 }
@@ -231,9 +285,9 @@ Round Traffic::lead_stream(std::uint64_t count) {
   until_signal_ = 1;
   post_payload();
   while (finished_ != posted_) take_event(false);
-  // A read is whole once it completes. A send posted after writes arrives after them.
+  // A read is whole once it completes. What is posted after writes arrives after them.
   const Clock::time_point completed = Clock::now();
-  if (trial_.operation != Operation::kSend) post_empty();
+  if (trial_.one_sided()) announce_end();
   await_receives(1);
   return {count, count, (trial_.operation == Operation::kRead ? completed : Clock::now()) - start};
 }
@@ -264,7 +318,7 @@ void Traffic::follow(std::uint64_t count) {
   } else if (trial_.operation == Operation::kWrite && !trial_.stream) {
     follow_writes(count);
   } else {
-    await_receives(1);
+    await_end();
     post_empty();
   }
 }
@@ -281,7 +335,7 @@ void Traffic::follow_writes(std::uint64_t count) {
   unsigned char marker = 0;
   for (std::uint64_t i = 0; i < count; ++i) {
     marker = next_marker(marker);
-    await_marker(marker);
+    await_write(i, marker);
     outbox_.bytes().back() = marker;
     post_payload();
     make_room();
@@ -308,6 +362,9 @@ void Traffic::prepare() {
   repost_receive();
   received_ = received_bytes_ = reposted_ = 0;
   std::fill(inbox_.bytes().begin(), inbox_.bytes().end(), 0);
+  if (trial_.stream || trial_.operation == Operation::kRead) {
+    outbox_.bytes().back() = last_pattern_byte_;  // in place of the end marker
+  }
 }
 
 void Traffic::verify() const {
@@ -321,7 +378,7 @@ void Traffic::verify() const {
       throw std::runtime_error("a message arrived with the wrong length");
     }
     if (received_ == 0) return;
-  } else if (both_ways) {
+  } else if (both_ways || (trial_.target_mode && side_ == Side::kServer)) {
     payload = payload.first(payload.size() - 1);  // the marker was checked as it came
   }
   if (!holds_pattern(payload, trial_.size)) throw std::runtime_error("the data arrived corrupted");

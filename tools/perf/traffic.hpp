@@ -64,12 +64,17 @@ class Traffic {
   DAT_COMPLETION_FLAGS number_request();
   void post_payload();
   void post_empty();
+  void announce_end();
   void make_room();
   void repost_receive();
   void record(const DAT_EVENT& event);
   bool take_event(bool may_be_lost);
   bool await_receives(std::uint64_t count);
-  void await_marker(unsigned char marker);
+  void poll_event();
+  void await_marker(unsigned char marker, bool polling);
+  void await_write(std::uint64_t number, unsigned char marker);
+  void await_end();
+  [[nodiscard]] const Buffer& exposed_buffer() const;
   bool keep_waiting(Stall& stall, bool may_be_lost);
 
   Trial trial_;
@@ -84,6 +89,7 @@ class Traffic {
   DAT_LMR_TRIPLET source_;
   DAT_LMR_TRIPLET sink_;
   DAT_RMR_TRIPLET target_{};
+  unsigned char last_pattern_byte_ = 0;
 
   std::uint64_t posted_ = 0;    // the cookie of the latest request; receives have cookie 0
   std::uint64_t finished_ = 0;  // requests up to this cookie are complete
