@@ -9,10 +9,10 @@
 #include <atomic>
 #include <cerrno>
 #include <climits>
-#include <csignal>
 #include <cstdio>
 
 #include "base/environment.hpp"
+#include "base/sigpipe_guard.hpp"
 
 namespace dapple {
 namespace {
@@ -78,28 +78,13 @@ class LogLine {
   std::size_t size_ = 0;
 };
 
-// A closed pipe raises SIGPIPE on the writing thread: hold it back, then take it off the queue.
 void write_to_stderr(std::string_view text) {
-  sigset_t pipe_signal;
-  sigset_t previous;
-  sigset_t pending;
-  sigemptyset(&pipe_signal);
-  sigaddset(&pipe_signal, SIGPIPE);
-  ::pthread_sigmask(SIG_BLOCK, &pipe_signal, &previous);
-  ::sigpending(&pending);
+  const SigpipeGuard no_signal;
   while (!text.empty()) {
-    const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
-    if (written > 0) {
-      text.remove_prefix(static_cast<std::size_t>(written));
-    } else if (written == 0 || errno != EINTR) {
-      const timespec no_wait{};
-      if (errno == EPIPE && sigismember(&pending, SIGPIPE) == 0) {
-        ::sigtimedwait(&pipe_signal, nullptr, &no_wait);
-      }
-      break;
-    }
+    const ssize_t written = TEMP_FAILURE_RETRY(::write(STDERR_FILENO, text.data(), text.size()));
+    if (written <= 0) return;
+    text.remove_prefix(static_cast<std::size_t>(written));
   }
-  ::pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }
 
 int syslog_priority(Topic topic) {

@@ -11,7 +11,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string_view>
 
 #include "base/address.hpp"
 #include "cm/queue_pair.hpp"
@@ -75,8 +74,6 @@ struct Ended {
   PrivateData private_data;
 };
 
-enum class Severity : std::uint8_t { error, warning, trace };
-
 class Sink {
  public:
   virtual void lock() noexcept = 0;
@@ -86,9 +83,6 @@ class Sink {
   virtual void on_established(Established established) noexcept = 0;
   // The last word on a connection, also for a taken request whose requester has left.
   virtual void on_ended(const Ended& ended) noexcept = 0;
-  virtual void log(Severity severity, std::string_view text) noexcept = 0;
-  // Lets the manager skip the work of wording a line that nobody will see.
-  [[nodiscard]] virtual bool wants_log(Severity /*severity*/) const noexcept { return true; }
 
  protected:
   ~Sink() = default;
@@ -125,18 +119,6 @@ class Manager {
   // whose ready message has arrived. Whoever learns of a disconnect from an adopted socket calls it
   // first, so that events keep the order in which the peer acted.
   virtual void catch_up() noexcept = 0;
-
-  // In a burst of connections, a thread that waits for the sink does the manager's work itself, and
-  // so saves two changes of thread for each event.
-  //
-  // The sink calls this as it wakes such a thread. If a burst is on, the manager's thread then
-  // keeps out of the way for as long as attend() is called every few milliseconds.
-  virtual void stand_by() noexcept = 0;
-  // Drops the lock, and handles one event on the caller's thread. False if there was none by the
-  // deadline or for some milliseconds, or if the work is another thread's: the caller should sleep.
-  virtual bool attend(std::chrono::steady_clock::time_point deadline) noexcept = 0;
-  // Makes attend() return soon.
-  virtual void interrupt() noexcept = 0;
 };
 
 struct Options {

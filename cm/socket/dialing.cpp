@@ -25,7 +25,6 @@ ConnectionId SocketManager::connect(QueuePair& queue_pair, const Address& peer, 
                                     PrivateData private_data,
                                     std::optional<std::chrono::microseconds> timeout) {
   const Ports ports = ports_of(service);
-  reactor_.prolong();
   Connection& connection = add_connection(Role::requester, dialable(peer, options_.local_address));
   connection.service = service;
   connection.sink_knows = true;
@@ -94,7 +93,7 @@ void SocketManager::dial_failed(Connection& connection, int error) {
   const bool out_of_ports = error == EADDRNOTAVAIL || error == EADDRINUSE;
   if (out_of_ports) {
     return retry(connection, {.ending = Ending::local_error,
-                              .severity = Severity::error,
+                              .topic = Topic::error,
                               .cause = "no local port or address is free; widen sysctl "
                                        "net.ipv4.ip_local_port_range",
                               .error_number = error,

@@ -46,7 +46,7 @@ Failure rejected_for(Reason reason, DeviceKind own) {
       break;
     case Reason::other_device_kind:
       failure.cause = other_kind_text(own);
-      failure.severity = Severity::error;
+      failure.topic = Topic::error;
       break;
     case Reason::too_much_data: failure.cause = "the peer takes less private data"; break;
     case Reason::old_version: failure.cause = "the peer needs a newer protocol version"; break;
@@ -60,24 +60,24 @@ Failure rejected_for(Reason reason, DeviceKind own) {
 
 // A provider reject, as the side that sends it explains it.
 Failure refusing_for(Reason reason, DeviceKind own) {
-  const auto say = [](Severity severity, std::string_view cause) {
-    return Failure{.severity = severity, .cause = cause};
+  const auto say = [](Topic topic, std::string_view cause) {
+    return Failure{.topic = topic, .cause = cause};
   };
   switch (reason) {
-    case Reason::no_listener: return say(Severity::trace, "nobody listens on that qualifier");
+    case Reason::no_listener: return say(Topic::cm, "nobody listens on that qualifier");
     case Reason::queue_full:
-      return say(Severity::warning, "refused, because the request EVD stayed full");
-    case Reason::other_device_kind: return say(Severity::error, other_kind_text(own));
+      return say(Topic::warning, "refused, because the request EVD stayed full");
+    case Reason::other_device_kind: return say(Topic::error, other_kind_text(own));
     case Reason::too_much_data:
-      return say(Severity::warning,
+      return say(Topic::warning,
                  "refused for too much private data (Dapple may send 256 bytes, stock DAPL 68)");
     case Reason::old_version:
-      return say(Severity::warning, "refused for a protocol version below 6; upgrade the peer");
-    default: return say(Severity::trace, "refused by the service point");
+      return say(Topic::warning, "refused for a protocol version below 6; upgrade the peer");
+    default: return say(Topic::cm, "refused by the service point");
   }
 }
 
-Failure stray(std::string_view cause) { return {.severity = Severity::trace, .cause = cause}; }
+Failure stray(std::string_view cause) { return {.topic = Topic::cm, .cause = cause}; }
 
 // Stock closes without a word on a request that it cannot take, so the request is the only clue.
 std::string_view unanswered_text(DeviceKind own, std::size_t private_data_size) {
@@ -170,7 +170,7 @@ void Handshake::stream_ended(int error_number) noexcept {
                   .error_number = is_hang_up(error_number) ? 0 : error_number,
                   .peer_done = true};
   if (stage_ == Stage::awaiting_request || stage_ == Stage::awaiting_answer) {
-    failure.severity = Severity::trace;
+    failure.topic = Topic::cm;
     failure.cause = "the peer left before its request was answered";
   } else if (path_.role == Role::requester && is_hang_up(error_number)) {
     failure.ending = Ending::refused;
@@ -242,7 +242,7 @@ void Handshake::read_reply() {
   remember(reply.header, reply.private_data);
   if (reply.header.operation == Operation::accept) return read_accept();
   end({.ending = Ending::peer_rejected,
-       .severity = Severity::trace,
+       .topic = Topic::cm,
        .cause = "rejected by the peer's program",
        .answered = true,
        .peer_done = true});
@@ -251,7 +251,7 @@ void Handshake::read_reply() {
 void Handshake::read_accept() {
   const QpType type = request_.qp.type;
   const auto mismatch = [this](std::string_view cause) {
-    end({.severity = Severity::error, .cause = cause, .answered = true});
+    end({.topic = Topic::error, .cause = cause, .answered = true});
   };
   if (peer_.qp.kind != kind_) return mismatch(other_kind_text(kind_));
   if (peer_.qp.type != type) {
@@ -331,7 +331,7 @@ void Handshake::accept(QueuePair& queue_pair, PrivateData private_data, const Ad
 
 void Handshake::reject(PrivateData private_data) noexcept {
   send_reject(Operation::consumer_reject, Reason::unspecified, private_data);
-  end({.severity = Severity::trace, .cause = "rejected by this program"});
+  end({.topic = Topic::cm, .cause = "rejected by this program"});
 }
 
 void Handshake::refuse(Reason reason) noexcept {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "base/hang_up.hpp"
+#include "base/log.hpp"
 #include "cm/manager.hpp"
 #include "cm/socket/wire.hpp"
 
@@ -27,7 +28,7 @@ enum class Stage : std::uint8_t {
 // Why a connection ended. It owns no memory, so that running out of memory can be reported.
 struct Failure {
   Ending ending = Ending::refused;
-  Severity severity = Severity::warning;
+  Topic topic = Topic::warning;
   std::string_view cause{};
   int error_number = 0;
   bool answered = false;

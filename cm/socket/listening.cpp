@@ -118,7 +118,7 @@ void SocketManager::accept_sockets(std::uint16_t number) noexcept {
     try {
       more = accept_socket(port);
     } catch (const std::exception& error) {
-      if (!std::exchange(port.starved, true)) log(Severity::error, error.what());
+      if (!std::exchange(port.starved, true)) log(Topic::error, error.what());
       return pause_port(port);
     }
   }
@@ -168,7 +168,7 @@ void SocketManager::make_room() noexcept {
   Connection* oldest = find(id);
   if (oldest == nullptr || !oldest->setup) return;
   if (oldest->setup->handshake.stage() != Stage::awaiting_request) return;
-  finish(*oldest, {.severity = Severity::trace,
+  finish(*oldest, {.topic = Topic::cm,
                    .cause = "dropped with no whole request, to make room for newer connections"});
 }
 
@@ -254,7 +254,6 @@ void SocketManager::accept(ConnectionId request, QueuePair& queue_pair, PrivateD
   Connection& connection = unanswered(request);
   Setup& setup = *connection.setup;
   setup.handshake.check_accept(queue_pair, private_data);
-  reactor_.prolong();
   try {
     setup.handshake.accept(queue_pair, private_data,
                            options_.local_address.with_port(connection.local_port),

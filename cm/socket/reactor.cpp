@@ -1,8 +1,5 @@
 #include "cm/socket/reactor.hpp"
 
-#include <pthread.h>
-
-#include <algorithm>
 #include <atomic>
 #include <boost/asio/basic_waitable_timer.hpp>
 #include <boost/asio/executor_work_guard.hpp>
@@ -10,11 +7,12 @@
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <cerrno>
 #include <mutex>
+#include <optional>
 #include <thread>
 
-#include "base/signals_blocked.hpp"
+#include "base/stdio_guard.hpp"
+#include "base/thread.hpp"
 #include "cm/socket/socket.hpp"
-#include "cm/socket/stand_by.hpp"
 
 namespace dapple::cm {
 namespace {
@@ -45,18 +43,13 @@ class Reactor::Loop {
   Loop(Sink& sink, Client& client) : sink_(sink), client_(client) {}
 
   void start() {
-    const SignalsBlocked blocked;
-    thread_ = std::thread([this] { run(); });
-    thread_id_ = thread_.get_id();
-    stand_by_.appoint(thread_id_);
+    thread_.emplace("dapple-cm", [this] { run(); });
   }
 
   void stop() noexcept {
-    if (!thread_.joinable()) return;
     stopping_ = true;
     context_.stop();
-    stand_by_.recall();
-    thread_.join();
+    thread_.reset();
   }
 
   void wait(std::shared_ptr<Watch::State>& state, int descriptor, Interest interest, Token token) {
@@ -79,33 +72,6 @@ class Reactor::Loop {
     if (!ringing_) arm_timer();
   }
 
-  void stand_by() noexcept {
-    if (!stand_by_.is_runner() || std::this_thread::get_id() != thread_id_) return;
-    stand_by_.begin();
-    context_.stop();
-  }
-
-  bool attend(Clock::time_point deadline) noexcept {
-    if (!stand_by_.take()) return false;
-    interrupted_ = false;
-    sink_.unlock();
-    stand_by_.await_departure();
-    // The thread's restart may have undone the stop of an interrupt.
-    const bool handled = !interrupted_ && run_one(deadline);
-    sink_.lock();
-    const bool goes_on = handled && !context_.stopped();
-    stand_by_.give_back(goes_on);
-    return goes_on;
-  }
-
-  void interrupt() noexcept {
-    if (stand_by_.is_runner()) return;
-    interrupted_ = true;
-    context_.stop();
-  }
-
-  void prolong() noexcept { stand_by_.prolong(); }
-
  private:
   std::shared_ptr<Watch::State> enrol(int descriptor) {
     auto state = std::make_shared<Watch::State>(context_);
@@ -116,7 +82,6 @@ class Reactor::Loop {
   }
 
   void run() noexcept {
-    pthread_setname_np(pthread_self(), "dapple-cm");
     for (;;) {
       try {
         context_.run();
@@ -124,28 +89,11 @@ class Reactor::Loop {
         // Only Asio's own allocations get here; handlers deal with their own failures.
       }
       if (stopping_) return;
-      context_.restart();
-      if (stand_by_.depart()) {
-        stand_by_.rest(stopping_);
-      } else {
-        std::this_thread::sleep_for(kShortagePause);
-      }
+      std::this_thread::sleep_for(kShortagePause);
       const std::lock_guard lock(sink_);
       context_.restart();
       if (stopping_) return;
       ring();
-    }
-  }
-
-  bool run_one(Clock::time_point deadline) noexcept {
-    try {
-      // In a burst the next message is near, and waking a sleeper would slow its sender down.
-      for (int polls = 0; polls < kPollsBeforeSleep; ++polls) {
-        if (context_.poll_one() != 0) return true;
-      }
-      return context_.run_one_until(std::min(deadline, Clock::now() + kLongestVisit)) != 0;
-    } catch (const std::exception&) {
-      return false;
     }
   }
 
@@ -182,8 +130,6 @@ class Reactor::Loop {
 
   static constexpr int kAlarmBatch = 64;
   static constexpr std::chrono::milliseconds kShortagePause{10};
-  static constexpr std::chrono::milliseconds kLongestVisit{20};
-  static constexpr int kPollsBeforeSleep = 32;
 
   Sink& sink_;
   Client& client_;
@@ -195,13 +141,11 @@ class Reactor::Loop {
   Clock::time_point armed_for_ = Clock::time_point::max();
   bool ringing_ = false;
   std::atomic<bool> stopping_ = false;
-  std::atomic<bool> interrupted_ = false;
-  StandBy stand_by_{sink_};
-  std::thread thread_;
-  std::thread::id thread_id_;  // join() changes the one in thread_, without the lock
+  std::optional<Thread> thread_;
 };
 
 Reactor::Reactor(Sink& sink, Client& client) {
+  const StdioGuard stdio;
   try {
     // Asio does not check that epoll took its own two descriptors. Without them no deadline would
     // pass and stop() would hang, and errno is the only trace of it.
@@ -218,20 +162,9 @@ Reactor::Reactor(Sink& sink, Client& client) {
 
 Reactor::~Reactor() { stop(); }
 
-void Reactor::start() {
-  try {
-    loop_->start();
-  } catch (const std::system_error& error) {
-    throw std::system_error(error.code(),
-                            "start the connection manager's thread (see ulimit -u and ulimit -v)");
-  }
-}
+void Reactor::start() { loop_->start(); }
 
 void Reactor::stop() noexcept { loop_->stop(); }
-void Reactor::stand_by() noexcept { loop_->stand_by(); }
-bool Reactor::attend(Clock::time_point deadline) noexcept { return loop_->attend(deadline); }
-void Reactor::interrupt() noexcept { loop_->interrupt(); }
-void Reactor::prolong() noexcept { loop_->prolong(); }
 
 void Reactor::wait(Watch& watch, int descriptor, Interest interest, Token token) {
   loop_->wait(watch.state_, descriptor, interest, token);

@@ -73,13 +73,6 @@ class Reactor {
   // Asks for one on_alarm, in place of what the alarm was set to.
   void set(Alarm& alarm, Clock::time_point when, Token token) noexcept;
 
-  // As in Manager. On any thread but the reactor's, stand_by() does nothing.
-  void stand_by() noexcept;
-  bool attend(Clock::time_point deadline) noexcept;
-  void interrupt() noexcept;
-  // The caller is likely to attend soon, so a stand-by goes on.
-  void prolong() noexcept;
-
  private:
   class Loop;
   std::unique_ptr<Loop> loop_;

@@ -8,6 +8,8 @@
 #include <cstring>
 #include <limits>
 
+#include "base/stdio_guard.hpp"
+
 namespace dapple::cm {
 namespace {
 
@@ -55,6 +57,7 @@ Socket::~Socket() {
 }
 
 Socket Socket::open(int family) {
+  const StdioGuard stdio;
   Socket socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (socket.descriptor_ < 0) {
     const int error = errno;
@@ -82,6 +85,7 @@ int Socket::listen(const Address& address, std::chrono::milliseconds peer_timeou
 
 int Socket::accept(Socket& accepted, Address& peer) const {
   socklen_t size = sizeof peer;
+  const StdioGuard stdio;
   const int result = ::accept4(descriptor_, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (result < 0) return errno;
   accepted = Socket(result);

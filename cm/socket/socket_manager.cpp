@@ -12,7 +12,7 @@ namespace {
 Failure ending_of_established(int error) {
   if (is_hang_up(error)) {
     return {.ending = Ending::disconnected,
-            .severity = Severity::trace,
+            .topic = Topic::cm,
             .cause = "the peer disconnected",
             .peer_done = true};
   }
@@ -60,20 +60,8 @@ void SocketManager::catch_up() noexcept {
       });
     }
   } catch (const std::exception&) {
-    log(Severity::warning, "out of memory: connection events may come out of order");
+    log(Topic::warning, "out of memory: connection events may come out of order");
   }
-}
-
-// One connection at a time is no burst: its next event may be one that nobody waits for.
-void SocketManager::stand_by() noexcept {
-  constexpr std::uint64_t kBurst = 8;
-  const std::uint64_t begun = last_id_ - std::exchange(last_id_at_wake_, last_id_);
-  std::uint64_t unready = 0;
-  for (auto next = awaiting_ready_.begin(); next != awaiting_ready_.end() && unready < kBurst;
-       ++next) {
-    ++unready;
-  }
-  if (std::max(begun, unready) >= kBurst) reactor_.stand_by();
 }
 
 void SocketManager::on_readiness(Token token, int error) noexcept {
@@ -172,7 +160,7 @@ void SocketManager::expire(Connection& connection) {
   if (late->role == Role::requester) return expire_requester(*late);
   if (stage == Stage::awaiting_answer) return refuse(*late, wire::Reason::queue_full);
   if (stage == Stage::awaiting_request) {
-    return finish(*late, {.severity = Severity::trace, .cause = "no whole request came in time"});
+    return finish(*late, {.topic = Topic::cm, .cause = "no whole request came in time"});
   }
   finish(*late, {.ending = Ending::accept_failed,
                  .cause = "the requester did not confirm the accept in time"});
@@ -206,7 +194,7 @@ void SocketManager::establish(Connection& connection) {
   } else {
     await(connection, Interest::read);
   }
-  log(connection, {.severity = Severity::trace, .cause = "established"});
+  log_outcome(connection, {.topic = Topic::cm, .cause = "established"});
 
   const std::unique_ptr<Setup> setup = std::move(connection.setup);
   setup->unlink();
@@ -233,7 +221,7 @@ void SocketManager::check_established(Connection& connection) {
 
 // The one way out for a connection that ends on the manager's thread.
 void SocketManager::finish(Connection& connection, Failure failure) noexcept {
-  log(connection, failure);
+  log_outcome(connection, failure);
   if (connection.setup) connection.setup->handshake.abandon(failure);
   hang_up(connection, failure.peer_done);
 
@@ -277,8 +265,8 @@ void SocketManager::discard(Connection& connection) noexcept {
   connections_.erase(id);
 }
 
-void SocketManager::log(const Connection& connection, const Failure& failure) noexcept {
-  if (!sink_.wants_log(failure.severity)) return;
+void SocketManager::log_outcome(const Connection& connection, const Failure& failure) noexcept {
+  if (!log_enabled(failure.topic)) return;
   try {
     const bool outgoing = connection.role == Role::requester;
     std::string text = outgoing ? "connection to " : "connection from ";
@@ -288,9 +276,9 @@ void SocketManager::log(const Connection& connection, const Failure& failure) no
     if (failure.error_number != 0) {
       text += " (" + std::generic_category().message(failure.error_number) + ")";
     }
-    log(failure.severity, text);
+    log(failure.topic, text);
   } catch (const std::exception&) {
-    log(failure.severity, failure.cause);
+    log(failure.topic, failure.cause);
   }
 }
 

@@ -36,9 +36,6 @@ class SocketManager final : public Manager, private Reactor::Client {
   void reject(ConnectionId request, PrivateData private_data) override;
   void close(ConnectionId connection) noexcept override;
   void catch_up() noexcept override;
-  void stand_by() noexcept override;
-  bool attend(Clock::time_point deadline) noexcept override { return reactor_.attend(deadline); }
-  void interrupt() noexcept override { reactor_.interrupt(); }
 
  private:
   // A requester's progress through its attempts.
@@ -117,8 +114,7 @@ class SocketManager final : public Manager, private Reactor::Client {
   void finish_later(Connection& connection, const Failure& failure) noexcept;
   static void hang_up(Connection& connection, bool peer_done) noexcept;
   void discard(Connection& connection) noexcept;
-  void log(const Connection& connection, const Failure& failure) noexcept;
-  void log(Severity severity, std::string_view text) noexcept { sink_.log(severity, text); }
+  static void log_outcome(const Connection& connection, const Failure& failure) noexcept;
 
   // dialing.cpp
   void dial(Connection& connection);
@@ -148,7 +144,6 @@ class SocketManager final : public Manager, private Reactor::Client {
   Sink& sink_;
   std::mt19937 random_;
   std::uint64_t last_id_ = 0;
-  std::uint64_t last_id_at_wake_ = 0;
   Reactor reactor_;
   SetupList unread_;  // the longest silent first
   SetupList awaiting_ready_;
@@ -164,7 +159,7 @@ void SocketManager::guarded(ConnectionId id, Step step) noexcept {
     Connection* connection = find(id);
     if (connection == nullptr) return;
     finish(*connection, {.ending = connection->setup ? Ending::local_error : Ending::broken,
-                         .severity = Severity::error,
+                         .topic = Topic::error,
                          .cause = cause});
   };
   try {

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(dapple_provider SHARED ${sources})
-target_link_libraries(dapple_provider PRIVATE core)
+target_link_libraries(dapple_provider PRIVATE core private_runtime)
 set_target_properties(dapple_provider PROPERTIES
   OUTPUT_NAME dapple
   SOVERSION 2

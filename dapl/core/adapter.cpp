@@ -63,7 +63,7 @@ void Adapter::start(DAT_COUNT async_length, DAT_EVD_HANDLE& async_handle) {
   address_ = limits_->address;
   name_attributes();
   cm_router_.start(device_->create_connection_manager(cm_router_));
-  progress_.emplace(lock(), *device_, cm_router_.manager());
+  progress_.emplace(lock(), *device_);
 
   if (async_handle == nullptr) {
     offer_async_evd(make<Evd>(*this, std::max(async_length, 1), DAT_EVD_ASYNC_FLAG));

@@ -2,7 +2,6 @@
 
 #include <system_error>
 
-#include "base/log.hpp"
 #include "core/service_point.hpp"
 
 namespace dapple::core {
@@ -11,11 +10,6 @@ namespace {
 // Each of these is an unprivileged port, both as it stands and as a qualifier.
 constexpr cm::Qualifier kFirstFreeQualifier = 1024;
 constexpr cm::Qualifier kFreeQualifiers = 63'000;
-
-Topic topic_of(cm::Severity severity) {
-  if (severity == cm::Severity::error) return Topic::error;
-  return severity == cm::Severity::warning ? Topic::warning : Topic::cm;
-}
 
 }  // namespace
 
@@ -113,14 +107,6 @@ void CmRouter::on_ended(const cm::Ended& ended) noexcept {
   CmId& party = *found->second;
   party.detach();
   party.on_ended(ended);
-}
-
-void CmRouter::log(cm::Severity severity, std::string_view text) noexcept {
-  if (wants_log(severity)) log_line(topic_of(severity), text);
-}
-
-bool CmRouter::wants_log(cm::Severity severity) const noexcept {
-  return log_enabled(topic_of(severity));
 }
 
 }  // namespace dapple::core

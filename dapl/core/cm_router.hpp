@@ -69,8 +69,6 @@ class CmRouter final : public cm::Sink {
   cm::Admission on_request(const cm::Request& request) noexcept override;
   void on_established(cm::Established established) noexcept override;
   void on_ended(const cm::Ended& ended) noexcept override;
-  void log(cm::Severity severity, std::string_view text) noexcept override;
-  [[nodiscard]] bool wants_log(cm::Severity severity) const noexcept override;
 
   Lock& lock_;
   std::unordered_map<cm::ListenerId, ServicePoint*> listeners_;

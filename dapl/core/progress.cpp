@@ -26,11 +26,8 @@ int milliseconds_until(std::chrono::steady_clock::time_point deadline) {
 
 }  // namespace
 
-Progress::Progress(Lock& lock, device::Device& device, cm::Manager& manager)
-    : lock_(lock),
-      device_(device),
-      manager_(manager),
-      needs_progress_(device.attributes().needs_progress) {
+Progress::Progress(Lock& lock, device::Device& device)
+    : lock_(lock), device_(device), needs_progress_(device.attributes().needs_progress) {
   const SignalsBlocked blocked;
   try {
     thread_ = std::thread([this] { run(); });

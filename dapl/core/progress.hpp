@@ -20,7 +20,7 @@ namespace dapple::core {
 class Progress {
  public:
   // Starts the thread. Every method needs the lock.
-  Progress(Lock& lock, device::Device& device, cm::Manager& manager);
+  Progress(Lock& lock, device::Device& device);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() = default;
@@ -118,7 +118,6 @@ class Progress {
 
   Lock& lock_;
   device::Device& device_;
-  cm::Manager& manager_;
   const bool needs_progress_;
   std::atomic<bool> polled_{false};
   std::uint32_t idle_polls_ = 0;

@@ -64,7 +64,7 @@ bool Waiter::wait(device::CompletionQueue* queue) {
       lead();
     } else if (progress_.is_own_thread()) {
       serve();
-    } else if (wants_completions_ || (!attend() && !woken_)) {
+    } else {
       follow();
     }
   }
@@ -139,13 +139,6 @@ void Waiter::follow() {
   unlink();
 }
 
-bool Waiter::attend() noexcept {
-  sleep_ = Sleep::attending;
-  const bool handled = progress_.manager_.attend(deadline_);
-  sleep_ = Sleep::none;
-  return handled;
-}
-
 // An agent is keeping the adapter's thread from its work, on which the event may depend.
 void Waiter::serve() noexcept {
   sleep_ = Sleep::serving;
@@ -169,11 +162,7 @@ void Waiter::rouse() noexcept {
       rang_leader_bell_ = true;
       progress_.leader_bell_.ring();
       break;
-    case Sleep::following:
-      if (!wants_completions_) progress_.manager_.stand_by();
-      ::sem_post(&semaphore_);
-      break;
-    case Sleep::attending: progress_.manager_.interrupt(); break;
+    case Sleep::following: ::sem_post(&semaphore_); break;
     case Sleep::serving: progress_.kick(); break;
     case Sleep::none: break;
   }

@@ -36,12 +36,11 @@ class Waiter : public Link<Waiter> {
 
  private:
   using Clock = std::chrono::steady_clock;
-  enum class Sleep : std::uint8_t { none, leading, following, serving, attending };
+  enum class Sleep : std::uint8_t { none, leading, following, serving };
 
   void spin(device::CompletionQueue* queue) noexcept;
   void lead();
   void follow();
-  bool attend() noexcept;
   void serve() noexcept;
   void rouse() noexcept;
 

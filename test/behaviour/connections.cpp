@@ -363,7 +363,6 @@ BOOST_AUTO_TEST_CASE(an_acceptor_may_send_early_wherever_it_can_receive_early) {
   requester.finish();
 }
 
-// In a burst the waiter does the connection manager's work, and the manager must take it back.
 BOOST_AUTO_TEST_CASE(after_a_burst_of_connections_events_come_with_no_wait) {
   constexpr int kBurst = 24;
   const Node client;

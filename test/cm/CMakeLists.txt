@@ -10,13 +10,14 @@ dapple_test_program(cm_test
 
 # The linker sends the manager's allocations and system calls through fault_test.cpp.
 dapple_test_program(cm_fault_test fault_test.cpp fixture.cpp)
-foreach(symbol _Znwm aligned_alloc socket setsockopt getsockname bind listen accept4 connect send
+foreach(symbol _Znwm socket setsockopt getsockname bind listen accept4 connect send
                recv epoll_ctl ioctl)
   target_link_options(cm_fault_test PRIVATE "LINKER:--wrap=${symbol}")
 endforeach()
 
 foreach(program cm_test cm_fault_test)
   target_link_libraries(${program} PRIVATE cm_socket)
+  target_link_options(${program} PRIVATE LINKER:--wrap=syslog,--wrap=__syslog_chk)
 endforeach()
 
 function(cm_test name)

@@ -60,7 +60,7 @@ BOOST_FIXTURE_TEST_CASE(stock_closing_on_long_private_data_is_explained, Scripte
   connect(pattern(69)).close();
   BOOST_TEST(request.substr(16, 2) == from_hex("0045"));
   client.ended(Ending::refused);
-  BOOST_TEST(contains(client.logged(Severity::warning), "at most 68 bytes"));
+  BOOST_TEST(contains(client.logged(Topic::warning), "at most 68 bytes"));
 }
 
 BOOST_AUTO_TEST_CASE(stock_closing_on_a_soft_request_is_explained) {
@@ -68,7 +68,7 @@ BOOST_AUTO_TEST_CASE(stock_closing_on_a_soft_request_is_explained) {
   soft.connect().close();
   BOOST_TEST(soft.request.substr(16, 2) == from_hex("0045"));
   soft.client.ended(Ending::refused);
-  BOOST_TEST(contains(soft.client.logged(Severity::warning), "cannot talk to a soft device"));
+  BOOST_TEST(contains(soft.client.logged(Topic::warning), "cannot talk to a soft device"));
 }
 
 BOOST_FIXTURE_TEST_CASE(another_programs_port_is_tried_only_once, Scripted) {
@@ -149,7 +149,7 @@ BOOST_FIXTURE_TEST_CASE(no_route_is_an_event_and_a_bad_address_an_error, Scripte
   client.peer = address_of("203.0.113.1");
   client.connect(qp, qualifier);
   client.ended(Ending::unreachable);
-  BOOST_TEST(contains(client.logged(Severity::warning), "203.0.113.1"));
+  BOOST_TEST(contains(client.logged(Topic::warning), "203.0.113.1"));
 }
 
 BOOST_AUTO_TEST_CASE(a_client_may_start_before_its_server) {
@@ -171,7 +171,7 @@ BOOST_AUTO_TEST_CASE(retries_end_after_a_second_or_at_the_timeout) {
   client.connect(qp, free_qualifier());
   BOOST_TEST(!client.ended(Ending::refused).ended.answered);
   BOOST_TEST((std::chrono::steady_clock::now() - start >= 1s));
-  BOOST_TEST(contains(client.logged(Severity::warning), "nobody listens"));
+  BOOST_TEST(contains(client.logged(Topic::warning), "nobody listens"));
 
   Node persistent({.retry_time = 1h});
   for (const Timeout timeout : {Timeout(0us), Timeout(50ms)}) {

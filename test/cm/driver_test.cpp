@@ -46,7 +46,7 @@ BOOST_AUTO_TEST_CASE(rc_connects_and_disconnects_on_ipv4_and_ipv6) {
     BOOST_TEST(server.ended(Ending::disconnected).connection == request.connection);
     client.close(outgoing);
     BOOST_TEST(client.stays_quiet());
-    BOOST_TEST(server.logged(Severity::error) + server.logged(Severity::warning) == "");
+    BOOST_TEST(server.logged(Topic::error) + server.logged(Topic::warning) == "");
   }
 }
 
@@ -125,7 +125,7 @@ BOOST_FIXTURE_TEST_CASE(a_device_failure_ends_that_connection_on_both_sides, Pai
   client.connect(client_qp, qualifier);
   BOOST_CHECK_THROW(server.accept(server.request().connection, server_qp), std::runtime_error);
   client.ended(Ending::refused);
-  BOOST_TEST(contains(client.logged(Severity::warning), "could not set up its side; its log"));
+  BOOST_TEST(contains(client.logged(Topic::warning), "could not set up its side; its log"));
 
   server_qp.fails_at = "";
   client_qp.fails_at = "rtr";
@@ -133,7 +133,7 @@ BOOST_FIXTURE_TEST_CASE(a_device_failure_ends_that_connection_on_both_sides, Pai
   server.accept(server.request().connection, server_qp);
   client.ended(Ending::local_error);
   server.ended(Ending::accept_failed);
-  BOOST_TEST(client.logged(Severity::error) ==
+  BOOST_TEST(client.logged(Topic::error) ==
              "connection to 127.0.0.1 port " + std::to_string(port_of(qualifier)) +
                  " for qualifier " + std::to_string(qualifier) + ": the device broke at rtr\n");
 
@@ -226,7 +226,7 @@ BOOST_AUTO_TEST_CASE(a_silent_peer_breaks_the_connection_and_an_idle_one_does_no
   const RawSocket dead = established_with_stock(server, qualifier, qp, &id);
   if (!needs(dead.fall_silent(), "permission to filter a socket")) return;
   BOOST_TEST(server.ended(Ending::broken).connection == id);
-  BOOST_TEST(contains(server.logged(Severity::warning), "fell silent"));
+  BOOST_TEST(contains(server.logged(Topic::warning), "fell silent"));
   BOOST_TEST(server.stays_quiet(500ms));
 }
 
@@ -288,7 +288,7 @@ BOOST_FIXTURE_TEST_CASE(writing_to_a_peer_that_has_gone_raises_no_signal, Pair) 
   });
   std::signal(SIGPIPE, previous);
   server.ended(Ending::accept_failed);
-  BOOST_TEST(contains(server.logged(Severity::warning), "Broken pipe"));
+  BOOST_TEST(contains(server.logged(Topic::warning), "Broken pipe"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -27,7 +27,6 @@ bool fails_now() {
   }
 
 FAILABLE(void*, _Znwm, throw std::bad_alloc(), (std::size_t a), (a))
-FAILABLE(void*, aligned_alloc, nullptr, (std::size_t a, std::size_t b), (a, b))
 FAILABLE(int, socket, -1, (int a, int b, int c), (a, b, c))
 FAILABLE(int, setsockopt, -1, (int a, int b, int c, const void* d, socklen_t e), (a, b, c, d, e))
 FAILABLE(int, getsockname, -1, (int a, sockaddr* b, socklen_t* c), (a, b, c))
@@ -80,7 +79,6 @@ class Side final : public Sink, public QueuePair {
   void on_ended(const Ended& ended) noexcept override {
     --(ended.reason == Ending::disconnected || ended.reason == Ending::broken ? live : pending);
   }
-  void log(Severity /*severity*/, std::string_view /*text*/) noexcept override {}
 
   [[nodiscard]] QpInfo info() const override { return {.type = type_}; }
   [[nodiscard]] std::uint8_t read_depth_limit() const override { return 0; }
@@ -119,7 +117,7 @@ auto insist(Action action) {
   try {
     return action();
   } catch (const std::bad_alloc&) {
-  } catch (const std::system_error&) {
+  } catch (const std::runtime_error&) {
   }
   return action();
 }

@@ -8,8 +8,10 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <syslog.h>
 #include <unistd.h>
 
+#include <cstdarg>
 #include <filesystem>
 #include <thread>
 
@@ -17,6 +19,25 @@ namespace dapple::cm::test {
 namespace {
 
 bool own_network = false;
+thread_local Node* locked_node = nullptr;
+
+struct LogToSyslog {
+  LogToSyslog() {
+    ::setenv("DAPL_DBG_TYPE", "0xb", 1);
+    ::setenv("DAPL_DBG_DEST", "2", 1);
+    configure_log();
+  }
+};
+BOOST_TEST_GLOBAL_FIXTURE(LogToSyslog);
+
+void record_syslog(int priority, const char* format, va_list arguments) {
+  std::array<char, 4096> buffer{};
+  std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
+  const std::string_view line = buffer.data();
+  const Topic lesser = priority == LOG_WARNING ? Topic::warning : Topic::cm;
+  if (locked_node == nullptr) return;
+  locked_node->record(priority == LOG_ERR ? Topic::error : lesser, line.substr(line.find(' ') + 1));
+}
 
 struct PrivateNetwork {
   PrivateNetwork() {
@@ -42,6 +63,23 @@ void set_flag(int descriptor, int level, int name) {
 }
 
 }  // namespace
+
+// The linker sends the logger's calls here: the second, if the build is fortified.
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+extern "C" void __wrap_syslog(int priority, const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  record_syslog(priority, format, arguments);
+  va_end(arguments);
+}
+
+extern "C" void __wrap___syslog_chk(int priority, int /*flag*/, const char* format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  record_syslog(priority, format, arguments);
+  va_end(arguments);
+}
+// NOLINTEND(bugprone-reserved-identifier)
 
 bool has_own_network() { return own_network; }
 
@@ -124,7 +162,7 @@ void Node::admit_with(std::function<Admission(const Request&)> policy) {
 Event Node::any() {
   std::unique_lock guard(mutex_);
   if (!changed_.wait_for(guard, kPatience, [this] { return !events_.empty(); })) {
-    BOOST_FAIL("no event came; the log says:\n" << lines_[0] << lines_[1]);
+    BOOST_FAIL("no event came; the log says:\n" << lines_[Topic::error] << lines_[Topic::warning]);
   }
   Event event = std::move(events_.front());
   events_.pop_front();
@@ -136,7 +174,7 @@ Event Node::next(Event::Kind kind) {
   if (event.kind != kind) {
     BOOST_FAIL("event " << static_cast<int>(event.kind) << " came instead of "
                         << static_cast<int>(kind) << "; the log says:\n"
-                        << logged(Severity::error) << logged(Severity::warning));
+                        << logged(Topic::error) << logged(Topic::warning));
   }
   return event;
 }
@@ -152,9 +190,9 @@ bool Node::stays_quiet(std::chrono::milliseconds time) {
   return !changed_.wait_for(guard, time, [this] { return !events_.empty(); });
 }
 
-std::string Node::logged(Severity severity) {
+std::string Node::logged(Topic topic) {
   const std::lock_guard guard(mutex_);
-  return lines_.at(static_cast<std::size_t>(severity));
+  return lines_[topic];
 }
 
 Admission Node::on_request(const Request& request) noexcept {
@@ -178,9 +216,18 @@ void Node::on_ended(const Ended& ended) noexcept {
   push({Event::Kind::ended, ended.connection, text(ended.private_data), {}, {}, ended});
 }
 
-void Node::log(Severity severity, std::string_view line) noexcept {
-  calls_inside_methods_ += inside_method_ ? 1 : 0;
-  lines_.at(static_cast<std::size_t>(severity)).append(line).append("\n");
+void Node::lock() noexcept {
+  mutex_.lock();
+  locked_node = this;
+}
+
+void Node::unlock() noexcept {
+  locked_node = nullptr;
+  mutex_.unlock();
+}
+
+void Node::record(Topic topic, std::string_view line) {
+  if (topic != Topic::cm || keeps_traces) lines_[topic].append(line).append("\n");
 }
 
 void Node::push(Event event) {

@@ -6,9 +6,11 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <utility>
 
+#include "base/log.hpp"
 #include "cm/socket/limits.hpp"
 #include "samples.hpp"
 
@@ -50,7 +52,7 @@ class Node final : public Sink {
   // Runs `action` under the lock. The sink must hear nothing meanwhile.
   template <typename Action>
   auto call(Action action) {
-    const std::lock_guard guard(mutex_);
+    const std::lock_guard guard(*this);
     const InsideMethod inside(*this);
     return action(*manager);
   }
@@ -68,11 +70,14 @@ class Node final : public Sink {
   Event established() { return next(Event::Kind::established); }
   Event ended(Ending reason);
   bool stays_quiet(std::chrono::milliseconds time = 100ms);
-  // All lines so far of this severity.
-  std::string logged(Severity severity);
+  // All lines so far of this topic.
+  std::string logged(Topic topic);
 
-  void lock() noexcept override { mutex_.lock(); }
-  void unlock() noexcept override { mutex_.unlock(); }
+  void lock() noexcept override;
+  void unlock() noexcept override;
+
+  // Takes a line that the manager logged while it held this node's lock.
+  void record(Topic topic, std::string_view line);
 
   Address peer = loopback();  // where connect() goes
   std::atomic<bool> keeps_traces = true;
@@ -88,17 +93,13 @@ class Node final : public Sink {
   Admission on_request(const Request& request) noexcept override;
   void on_established(Established established) noexcept override;
   void on_ended(const Ended& ended) noexcept override;
-  void log(Severity severity, std::string_view line) noexcept override;
-  [[nodiscard]] bool wants_log(Severity severity) const noexcept override {
-    return severity != Severity::trace || keeps_traces;
-  }
   void push(Event event);
   Event next(Event::Kind kind);
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Event> events_;
-  std::array<std::string, 3> lines_;
+  std::map<Topic, std::string> lines_;
   std::function<Admission(const Request&)> policy_;
   bool inside_method_ = false;
   int calls_inside_methods_ = 0;

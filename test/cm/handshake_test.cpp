@@ -185,7 +185,7 @@ BOOST_AUTO_TEST_CASE(soft_and_verbs_are_refused_with_advice_on_both_sides) {
     const Failure heard = requester.failure_after(acceptor.output());
     const Failure& soft = soft_calls ? heard : acceptor.handshake.failure();
     const Failure& verbs = soft_calls ? acceptor.handshake.failure() : heard;
-    BOOST_TEST((soft.severity == Severity::error && verbs.severity == Severity::error));
+    BOOST_TEST((soft.topic == Topic::error && verbs.topic == Topic::error));
     BOOST_TEST(contains(soft.cause, "this adapter is a soft device"));
     BOOST_TEST(contains(verbs.cause, "this adapter is an RDMA device"));
   }
@@ -203,7 +203,7 @@ BOOST_AUTO_TEST_CASE(bad_requests_are_refused_with_a_reason) {
   BOOST_TEST(contains(large.handshake.failure().cause, "too much private data"));
   BOOST_TEST(contains(Requester().failure_after(large.output()).cause, "less private data"));
   Acceptor garbage("GET / HTTP/1.1\r\n");
-  BOOST_TEST(garbage.handshake.failure().severity == Severity::trace);
+  BOOST_TEST((garbage.handshake.failure().topic == Topic::cm));
   BOOST_TEST(garbage.output() == "");
 }
 

@@ -85,8 +85,8 @@ BOOST_FIXTURE_TEST_CASE(strays_are_dropped_quietly, Listening) {
   const std::string request = stock_message(kRequest, "never whole");
   for (std::size_t cut = 0; cut < request.size(); ++cut) sending(request.substr(0, cut)).close();
   establish();
-  BOOST_TEST(server.logged(Severity::error) + server.logged(Severity::warning) == "");
-  BOOST_TEST(contains(server.logged(Severity::trace), "not a DAT connection request"));
+  BOOST_TEST(server.logged(Topic::error) + server.logged(Topic::warning) == "");
+  BOOST_TEST(contains(server.logged(Topic::cm), "not a DAT connection request"));
 }
 
 BOOST_FIXTURE_TEST_CASE(unusable_requests_are_refused_unseen, Listening) {
@@ -99,9 +99,9 @@ BOOST_FIXTURE_TEST_CASE(unusable_requests_are_refused_unseen, Listening) {
     BOOST_TEST(reply[3] == kProviderReject);
   }
   BOOST_TEST(server.stays_quiet());
-  BOOST_TEST(contains(server.logged(Severity::warning), "below 6"));
-  BOOST_TEST(contains(server.logged(Severity::error), "connection from 127.0.0.1 port"));
-  BOOST_TEST(contains(server.logged(Severity::error), "use the same kind on both sides"));
+  BOOST_TEST(contains(server.logged(Topic::warning), "below 6"));
+  BOOST_TEST(contains(server.logged(Topic::error), "connection from 127.0.0.1 port"));
+  BOOST_TEST(contains(server.logged(Topic::error), "use the same kind on both sides"));
 }
 
 BOOST_AUTO_TEST_CASE(a_request_has_a_deadline_that_dribbling_does_not_extend) {
@@ -139,7 +139,7 @@ BOOST_AUTO_TEST_CASE(a_thousand_idle_sockets_lock_nobody_out) {
   BOOST_TEST(open_descriptors() <= before + strays.size() + 4 + Limits{}.max_unread);
   BOOST_TEST(strays.front().is_readable());
   BOOST_TEST(!strays.back().is_readable());
-  BOOST_TEST(listening.server.logged(Severity::warning) == "");
+  BOOST_TEST(listening.server.logged(Topic::warning) == "");
 }
 
 BOOST_FIXTURE_TEST_CASE(requests_wait_for_room_in_arrival_order, Listening) {
@@ -150,7 +150,7 @@ BOOST_FIXTURE_TEST_CASE(requests_wait_for_room_in_arrival_order, Listening) {
   }
   BOOST_REQUIRE(was_offered());
   peers[1].close();
-  BOOST_REQUIRE(eventually([&] { return contains(server.logged(Severity::trace), "left"); }));
+  BOOST_REQUIRE(eventually([&] { return contains(server.logged(Topic::cm), "left"); }));
   // Room that the manager has not been told of must not let a newcomer jump the queue.
   server.call([this](Manager&) { room = 1; });
   peers.push_back(sending(stock_message(kRequest, "d")));
@@ -182,7 +182,7 @@ BOOST_AUTO_TEST_CASE(waiting_for_room_is_bounded_in_number_and_time) {
   timed.limit_room();
   timed.client.connect(timed.client_qp, timed.qualifier);
   timed.client.ended(Ending::refused);
-  BOOST_TEST(contains(timed.client.logged(Severity::warning), "EVD stayed full"));
+  BOOST_TEST(contains(timed.client.logged(Topic::warning), "EVD stayed full"));
   BOOST_TEST(timed.server.stays_quiet());
 }
 
@@ -258,7 +258,7 @@ BOOST_FIXTURE_TEST_CASE(running_out_of_descriptors_is_named_once_and_does_not_sp
     BOOST_TEST(std::clock() - cpu_before < CLOCKS_PER_SEC / 10);
   }
   server.request();
-  const std::string errors = server.logged(Severity::error);
+  const std::string errors = server.logged(Topic::error);
   BOOST_TEST(contains(errors, "ulimit -n"));
   BOOST_TEST(std::count(errors.begin(), errors.end(), '\n') == 1);
 }

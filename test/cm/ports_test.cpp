@@ -132,7 +132,7 @@ BOOST_AUTO_TEST_CASE(a_socket_that_connects_to_itself_is_not_a_peer) {
   if (!only.works()) return;
   pair.client.connect(pair.client_qp, nobody);
   pair.client.ended(Ending::refused);
-  BOOST_TEST(contains(pair.client.logged(Severity::warning), "nobody listens"));
+  BOOST_TEST(contains(pair.client.logged(Topic::warning), "nobody listens"));
 }
 
 BOOST_FIXTURE_TEST_CASE(no_ending_uses_up_ports, Pair) {
@@ -160,7 +160,7 @@ BOOST_AUTO_TEST_CASE(running_out_of_ports_names_the_remedy) {
   pair.establish();
   pair.client.connect(pair.client_qp, pair.qualifier);
   pair.client.ended(Ending::local_error);
-  BOOST_TEST(contains(pair.client.logged(Severity::error), "ip_local_port_range"));
+  BOOST_TEST(contains(pair.client.logged(Topic::error), "ip_local_port_range"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,29 @@
+// Over-aligned operator new on plain malloc. libstdc++'s calls aligned_alloc, which a replacement
+// allocator may lack: the block then comes from glibc and goes to a free that does not know it.
+//
+//   | padding | what malloc returned | the object, aligned |
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+#include "base/checkers.hpp"
+
+void* operator new(std::size_t size, std::align_val_t alignment) {
+  const auto boundary = static_cast<std::size_t>(alignment);
+  std::size_t space = 0;
+  if (__builtin_add_overflow(size, boundary + sizeof(void*), &space)) throw std::bad_alloc();
+  void* const block = ::operator new(space);
+  void* object = static_cast<void**>(block) + 1;
+  std::align(boundary, size, object, space);
+  static_cast<void**>(object)[-1] = block;
+  dapple::memcheck::allocated(object, size);
+  return object;
+}
+
+// libstdc++'s array, sized and nothrow forms all call these two.
+void operator delete(void* object, std::align_val_t /*alignment*/) noexcept {
+  if (object == nullptr) return;
+  void* const block = static_cast<void**>(object)[-1];
+  dapple::memcheck::freed(object);
+  ::operator delete(block);
+}
