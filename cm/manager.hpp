@@ -116,8 +116,8 @@ class Manager {
   virtual void close(ConnectionId connection) noexcept = 0;
 
   // Calls the sink on the caller's thread: it reports the accepted connections
-  // whose ready message has arrived. Whoever learns of a disconnect from an adopted socket calls it
-  // first, so that events keep the order in which the peer acted.
+  // whose ready message has arrived. The sink calls it before it passes on a disconnect,
+  // so that events keep the order in which the peer acted.
   virtual void catch_up() noexcept = 0;
 };
 

@@ -212,11 +212,7 @@ void SocketManager::check_established(Connection& connection) {
   std::array<std::byte, wire::kFarewell.size()> ignored{};
   const Socket::Received input = connection.socket.receive(ignored);
   if (input.error == EAGAIN) return await(connection, Interest::read);
-
-  // Ready messages that the peer sent earlier, on other sockets, must be reported first.
-  const ConnectionId id = connection.id;
-  catch_up();
-  if (Connection* ended = find(id)) finish(*ended, ending_of_established(input.error));
+  finish(connection, ending_of_established(input.error));
 }
 
 // The one way out for a connection that ends on the manager's thread.

@@ -1,8 +1,9 @@
 // Connecting, service points and connection requests.
 #include <cstring>
 
-#include "core/endpoint.hpp"
-#include "core/service_point.hpp"
+#include "core/cr.hpp"
+#include "core/ep_rc.hpp"
+#include "core/sp.hpp"
 #include "edge.hpp"
 
 namespace dapple::api {
@@ -70,7 +71,8 @@ DAT_RETURN ep_dup_connect(DAT_EP_HANDLE ep, DAT_EP_HANDLE model, DAT_TIMEOUT tim
 DAT_RETURN ep_disconnect(DAT_EP_HANDLE ep, DAT_CLOSE_FLAGS flags) {
   return call<Endpoint>("dat_ep_disconnect", ep, [&](Endpoint& endpoint) {
     require(bits(flags) <= DAT_CLOSE_GRACEFUL_FLAG, bad_argument(2));
-    endpoint.disconnect(bits(flags) == DAT_CLOSE_GRACEFUL_FLAG);
+    // A UD endpoint has nothing to end.
+    if (core::RcService* rc = endpoint.rc()) rc->disconnect(bits(flags) == DAT_CLOSE_GRACEFUL_FLAG);
   });
 }
 

@@ -1,5 +1,5 @@
 // The life of EPs and SRQs.
-#include "core/endpoint.hpp"
+#include "core/ep.hpp"
 #include "core/srq.hpp"
 #include "edge.hpp"
 
@@ -18,7 +18,7 @@ DAT_EP_HANDLE create_endpoint(Adapter& adapter, DAT_PZ_HANDLE pz, DAT_EVD_HANDLE
   handles.recv_evd_handle = receives;
   handles.request_evd_handle = requests;
   handles.connect_evd_handle = events;
-  Endpoint::Setup setup = Endpoint::default_setup(adapter, cm::QpType::rc);
+  auto setup = core::EndpointSetup::defaults(adapter, cm::QpType::rc);
   setup.set_handles(adapter, DAT_EP_FIELD_ALL, handles);
   setup.shared_queue = core::Use(shared_queue);
   if (attributes != nullptr) setup.attributes = *attributes;

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <span>
 
-#include "core/address_handle.hpp"
-#include "core/endpoint.hpp"
+#include "core/ep_rc.hpp"
+#include "core/ep_ud.hpp"
 #include "edge.hpp"
 
 namespace dapple::api {
@@ -11,6 +11,8 @@ namespace {
 
 using core::Adapter;
 using core::Endpoint;
+using core::on_rc;
+using core::RcService;
 using device::Opcode;
 
 DAT_RETURN post_atomic(DAT_EP_HANDLE ep, Opcode opcode, va_list arguments) noexcept {
@@ -22,8 +24,8 @@ DAT_RETURN post_atomic(DAT_EP_HANDLE ep, Opcode opcode, va_list arguments) noexc
   device::Request request = make_request(opcode, 1, result, cookie, va_arg(arguments, DAT_UINT32));
   request.operand = operand;
   request.swap = swap;
-  return fast_call<Endpoint>(
-      ep, [&](Endpoint& endpoint) { return endpoint.post_atomic(request, remote); });
+  return fast_call<Endpoint>(ep,
+                             on_rc([&](RcService& rc) { return rc.post_atomic(request, remote); }));
 }
 
 DAT_RETURN post_write_immediate(DAT_EP_HANDLE ep, va_list arguments) noexcept {
@@ -35,16 +37,8 @@ DAT_RETURN post_write_immediate(DAT_EP_HANDLE ep, va_list arguments) noexcept {
   device::Request request =
       make_request(Opcode::write_immediate, count, segments, cookie, va_arg(arguments, DAT_UINT32));
   request.immediate = immediate;
-  return fast_call<Endpoint>(
-      ep, [&](Endpoint& endpoint) { return endpoint.post_write(request, remote); });
-}
-
-[[gnu::noinline]] DAT_RETURN post_addressed_slowly(Endpoint& endpoint, device::Request& request,
-                                                   const DAT_IB_ADDR_HANDLE* address) noexcept {
-  if (request.opcode == Opcode::send || endpoint.is_datagram()) {
-    return endpoint.post_datagram(request, address);
-  }
-  return address == nullptr ? endpoint.post_send(request) : bad_argument(4);
+  return fast_call<Endpoint>(ep,
+                             on_rc([&](RcService& rc) { return rc.post_write(request, remote); }));
 }
 
 // A UD send, or a send with immediate data on either service.
@@ -60,12 +54,13 @@ template <Opcode kOpcode>
   request.flags = va_arg(arguments, DAT_UINT32);
   request.remote_address = request.operand = request.swap = 0;
   return fast_call<Endpoint>(ep, [&](Endpoint& endpoint) {
-    if (endpoint.address_again(request, address)) [[likely]] {
-      return endpoint.submit(request, DCNT_EP_POST_SEND_UD);
+    if (endpoint.is_datagram()) [[likely]] {
+      return endpoint.ud()->post_send(request, address);
     }
-    request.length = request.remote_key = 0;
+    if (kOpcode == Opcode::send) return endpoint.not_datagram();
+    request.remote_key = 0;
     request.destination = nullptr;
-    return post_addressed_slowly(endpoint, request, address);
+    return address == nullptr ? endpoint.rc()->post_send(request) : bad_argument(4);
   });
 }
 
@@ -78,9 +73,13 @@ DAT_RETURN inject(DAT_EP_HANDLE ep, va_list arguments) noexcept {
       ep, [&](Endpoint& endpoint) { return endpoint.inject(data, size, address, immediate); });
 }
 
-core::AddressHandle& destination_of(const Endpoint& endpoint, const DAT_IB_ADDR_HANDLE* address) {
+core::UdService& ud_of(const Endpoint& endpoint) {
   require(endpoint.is_datagram(), endpoint.not_datagram());
-  core::AddressHandle* found = endpoint.find_destination(&required(address, 2));
+  return *endpoint.ud();
+}
+
+core::AddressHandle& destination_of(const Endpoint& endpoint, const DAT_IB_ADDR_HANDLE* address) {
+  core::AddressHandle* found = ud_of(endpoint).find_destination(&required(address, 2));
   if (found == nullptr) throw core::StatusError(bad_handle(DAT_INVALID_HANDLE2));
   return *found;
 }
@@ -101,7 +100,7 @@ DAT_RETURN free_handshake(DAT_EP_HANDLE ep) {
 DAT_RETURN export_address(DAT_EP_HANDLE ep, va_list arguments) {
   auto* address = va_arg(arguments, DAPPLE_UD_ADDRESS*);
   return call<Endpoint>("dapple_ud_export_address", ep, [&](Endpoint& endpoint) {
-    required(address, 2) = endpoint.export_address();
+    required(address, 2) = ud_of(endpoint).export_address();
   });
 }
 
@@ -110,7 +109,7 @@ DAT_RETURN import_address(DAT_EP_HANDLE ep, va_list arguments) {
   auto* handle = va_arg(arguments, DAT_IB_ADDR_HANDLE*);
   return call<Endpoint>("dapple_ud_import_address", ep, [&](Endpoint& endpoint) {
     DAT_IB_ADDR_HANDLE& result = required(handle, 3);
-    result = endpoint.import_address(required(address, 2));
+    result = ud_of(endpoint).import_address(required(address, 2));
   });
 }
 

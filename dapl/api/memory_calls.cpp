@@ -1,7 +1,7 @@
 // PZs, LMRs and RMRs.
 #include <span>
 
-#include "core/endpoint.hpp"
+#include "core/ep.hpp"
 #include "core/memory.hpp"
 #include "edge.hpp"
 

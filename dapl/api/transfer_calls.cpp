@@ -1,6 +1,6 @@
 // Posting. The send, write and receive of one segment from the last region used call only the
 // device; whatever else happens leaves by a tail call, so that their registers are not saved.
-#include "core/endpoint.hpp"
+#include "core/ep_rc.hpp"
 #include "core/srq.hpp"
 #include "edge.hpp"
 
@@ -8,6 +8,8 @@ namespace dapple::api {
 namespace {
 
 using core::Endpoint;
+using core::on_rc;
+using core::RcService;
 using device::Opcode;
 
 // Out of line, and with their signatures kept, so that the arguments stay in their registers.
@@ -17,12 +19,8 @@ using device::Opcode;
 #define DAPPLE_SLOW_PATH [[gnu::noipa]]
 #endif
 
-DAPPLE_SLOW_PATH DAT_RETURN leave_refused(core::FastPath& path, Opcode opcode,
-                                          DAT_EP_COUNTERS counter, DAT_RETURN result) noexcept {
-  const DAT_RETURN status = path.queue_pair->undo_post(opcode, result);
-  --path.counters[counter];
-  path.counters[counter + 1U] -= path.last_length;
-  path.lock->unlock();
+DAPPLE_SLOW_PATH DAT_RETURN leave_failed(core::Lock& lock, DAT_RETURN status) noexcept {
+  lock.unlock();
   return status;
 }
 
@@ -31,18 +29,16 @@ DAPPLE_SLOW_PATH DAT_RETURN leave_contended(core::Lock& lock) noexcept {
   return kSuccess;
 }
 
-// The post is counted ahead, so that only `path` has to outlast the device's call.
-template <typename Post>
-[[gnu::always_inline]] inline DAT_RETURN post_and_leave(core::FastPath& path, Opcode opcode,
-                                                        DAT_EP_COUNTERS counter,
-                                                        std::uint64_t length, Post post) noexcept {
-  path.count(counter, length);
-  path.last_length = length;
-  const DAT_RETURN status = post(*path.queue_pair);
-  if (status != kSuccess) [[unlikely]] {
-    return leave_refused(path, opcode, counter, status);
-  }
+// Ends a post that the device has answered with `status`.
+[[gnu::always_inline]] inline DAT_RETURN count_and_leave(core::FastPath& path,
+                                                         DAT_EP_COUNTERS counter,
+                                                         std::uint64_t length,
+                                                         DAT_RETURN status) noexcept {
   core::Lock& lock = *path.lock;
+  if (status != kSuccess) [[unlikely]] {
+    return leave_failed(lock, status);
+  }
+  path.count(counter, length);
   if (lock.release() != 0) [[unlikely]] {
     return leave_contended(lock);
   }
@@ -53,7 +49,7 @@ DAPPLE_SLOW_PATH DAT_RETURN send_entered(DAT_EP_HANDLE ep, DAT_COUNT count,
                                          const DAT_LMR_TRIPLET* segments, DAT_DTO_COOKIE cookie,
                                          std::uint32_t flags) noexcept {
   device::Request request = make_request(Opcode::send, count, segments, cookie, flags);
-  return locked_call<Endpoint>(ep, [&](Endpoint& endpoint) { return endpoint.post_send(request); });
+  return locked_call<Endpoint>(ep, on_rc([&](RcService& rc) { return rc.post_send(request); }));
 }
 
 DAPPLE_SLOW_PATH DAT_RETURN send_contended(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -74,11 +70,9 @@ DAT_RETURN ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segm
       bits(flags) > core::kAllCompletionFlags) [[unlikely]] {
     return send_entered(ep, count, segments, cookie, bits(flags));
   }
-  return post_and_leave(path, Opcode::send, DCNT_EP_POST_SEND, length,
-                        [&](device::QueuePair& queue_pair) {
-                          return queue_pair.post_send_fast(static_cast<std::uint32_t>(length),
-                                                           *segments, cookie.as_64, bits(flags));
-                        });
+  return count_and_leave(path, DCNT_EP_POST_SEND, length,
+                         path.queue_pair->post_send_fast(static_cast<std::uint32_t>(length),
+                                                         *segments, cookie.as_64, bits(flags)));
 }
 
 DAPPLE_SLOW_PATH DAT_RETURN receive_entered(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -108,11 +102,9 @@ DAT_RETURN ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segm
       [[unlikely]] {
     return receive_entered(ep, count, segments, cookie);
   }
-  return post_and_leave(path, Opcode::receive, DCNT_EP_POST_RECV, length,
-                        [&](device::QueuePair& queue_pair) {
-                          return queue_pair.post_receive_fast(static_cast<std::uint32_t>(length),
-                                                              *segments, cookie.as_64);
-                        });
+  return count_and_leave(path, DCNT_EP_POST_RECV, length,
+                         path.queue_pair->post_receive_fast(static_cast<std::uint32_t>(length),
+                                                            *segments, cookie.as_64));
 }
 
 DAT_RETURN ep_post_send_with_invalidate(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -123,7 +115,7 @@ DAT_RETURN ep_post_send_with_invalidate(DAT_EP_HANDLE ep, DAT_COUNT count,
       make_request(bits(invalidate) != 0 ? Opcode::send_invalidate : Opcode::send, count, segments,
                    cookie, bits(flags));
   request.remote_key = context;
-  return fast_call<Endpoint>(ep, [&](Endpoint& endpoint) { return endpoint.post_send(request); });
+  return fast_call<Endpoint>(ep, on_rc([&](RcService& rc) { return rc.post_send(request); }));
 }
 
 DAPPLE_SLOW_PATH DAT_RETURN write_entered(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -132,7 +124,7 @@ DAPPLE_SLOW_PATH DAT_RETURN write_entered(DAT_EP_HANDLE ep, DAT_COUNT count,
                                           std::uint32_t flags) noexcept {
   device::Request request = make_request(Opcode::write, count, segments, cookie, flags);
   return locked_call<Endpoint>(
-      ep, [&](Endpoint& endpoint) { return endpoint.post_write(request, remote); });
+      ep, on_rc([&](RcService& rc) { return rc.post_write(request, remote); }));
 }
 
 DAPPLE_SLOW_PATH DAT_RETURN write_contended(DAT_EP_HANDLE ep, DAT_COUNT count,
@@ -156,10 +148,9 @@ DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET
       bits(flags) > core::kAllCompletionFlags) [[unlikely]] {
     return write_entered(ep, count, segments, cookie, remote, bits(flags));
   }
-  return post_and_leave(
-      path, Opcode::write, DCNT_EP_POST_WRITE, length, [&](device::QueuePair& queue_pair) {
-        return queue_pair.post_write_fast(*segments, *remote, cookie.as_64, bits(flags));
-      });
+  return count_and_leave(
+      path, DCNT_EP_POST_WRITE, length,
+      path.queue_pair->post_write_fast(*segments, *remote, cookie.as_64, bits(flags)));
 }
 
 #undef DAPPLE_SLOW_PATH
@@ -167,10 +158,9 @@ DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET
 DAT_RETURN ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
                              DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
                              DAT_COMPLETION_FLAGS flags) noexcept {
-  return fast_call<Endpoint>(ep, [&](Endpoint& endpoint) {
-    device::Request request = make_request(Opcode::read, count, segments, cookie, bits(flags));
-    return endpoint.post_read(request, remote);
-  });
+  device::Request request = make_request(Opcode::read, count, segments, cookie, bits(flags));
+  return fast_call<Endpoint>(ep,
+                             on_rc([&](RcService& rc) { return rc.post_read(request, remote); }));
 }
 
 DAT_RETURN ep_post_rdma_read_to_rmr(DAT_EP_HANDLE ep, const DAT_RMR_TRIPLET* local,
@@ -182,7 +172,7 @@ DAT_RETURN ep_post_rdma_read_to_rmr(DAT_EP_HANDLE ep, const DAT_RMR_TRIPLET* loc
     const DAT_RETURN status = endpoint.adapter().memory().resolve(*local, segment);
     if (status != kSuccess) return status;
     device::Request request = make_request(Opcode::read, 1, &segment, cookie, bits(flags));
-    return endpoint.post_read(request, remote);
+    return on_rc([&](RcService& rc) { return rc.post_read(request, remote); })(endpoint);
   });
 }
 

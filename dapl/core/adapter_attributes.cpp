@@ -6,7 +6,7 @@
 #include <span>
 
 #include "core/adapter.hpp"
-#include "core/endpoint.hpp"
+#include "core/ep.hpp"
 
 namespace dapple::core {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <system_error>
 
-#include "core/service_point.hpp"
+#include "core/sp.hpp"
 
 namespace dapple::core {
 namespace {
@@ -104,9 +104,9 @@ void CmRouter::on_established(cm::Established established) noexcept {
 void CmRouter::on_ended(const cm::Ended& ended) noexcept {
   const auto found = ids_.find(ended.connection);
   if (found == ids_.end()) return;
-  CmId& party = *found->second;
-  party.detach();
-  party.on_ended(ended);
+  CmId& cm_id = *found->second;
+  cm_id.detach();
+  cm_id.on_ended(ended);
 }
 
 }  // namespace dapple::core

@@ -22,7 +22,7 @@ class CmId {
   [[nodiscard]] cm::ConnectionId id() const noexcept { return id_; }
   // If this throws, the connection has been closed.
   void attach(cm::ConnectionId id);
-  // Becomes the party of the other's connection.
+  // Takes the other's connection, and leaves it with none.
   void take_over(CmId& other) noexcept;
   // Forgets a connection that the manager has forgotten.
   void detach() noexcept;

@@ -15,6 +15,26 @@ inline void count_receive(const device::Completion& completion, DAT_EP_COUNTERS 
 void describe_special(const Evd& evd, const device::Completion& completion,
                       DAT_EVENT& event) noexcept;
 
+// All of the event but its EVD.
+[[gnu::always_inline]] inline void describe_plain(const device::PlainCompletion& completion,
+                                                  DAT_EVENT& event) noexcept {
+  using device::Opcode;
+  DAT_DTO_COMPLETION_EVENT_DATA& data = event.event_data.dto_completion_event_data;
+  event.event_number = DAT_DTO_COMPLETION_EVENT;
+  data.ep_handle = completion.owner;
+  data.user_cookie.as_64 = completion.cookie;
+  data.status = DAT_DTO_SUCCESS;
+  data.transfered_length = completion.length;
+  if (completion.opcode == Opcode::send) {
+    data.operation = DAT_DTO_SEND;
+  } else if (completion.opcode == Opcode::receive) {
+    data.operation = DAT_DTO_RECEIVE;
+    static_cast<const Slot*>(completion.owner)->fast_path->count(DCNT_EP_RECV, completion.length);
+  } else {
+    data.operation = completion.opcode == Opcode::write ? DAT_DTO_RDMA_WRITE : DAT_DTO_RDMA_READ;
+  }
+}
+
 [[gnu::always_inline]] inline void Evd::take_completion(DAT_EVENT& event) noexcept {
   using device::Opcode;
   const device::Completion& completion = ring_[head_++ & mask_];
@@ -42,10 +62,12 @@ void describe_special(const Evd& evd, const device::Completion& completion,
 
 [[gnu::always_inline]] inline bool Evd::dequeue_completion(DAT_EVENT& event) noexcept {
   if (empty()) {
-    const device::Polled polled = queue_->poll_into(event);
-    if (polled == device::Polled::into_event) {
+    device::PlainCompletion plain;
+    const device::Polled polled = queue_->poll_one(plain);
+    if (polled == device::Polled::plain) {
       ++unqueued_;
       event.evd_handle = handle();
+      describe_plain(plain, event);
       return true;
     }
     progress_.note_poll();

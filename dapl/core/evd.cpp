@@ -6,8 +6,8 @@
 #include "core/adapter.hpp"
 #include "core/cno.hpp"
 #include "core/completion_event.hpp"
-#include "core/endpoint.hpp"
-#include "core/service_point.hpp"
+#include "core/cr.hpp"
+#include "core/ep.hpp"
 #include "core/waiter.hpp"
 
 namespace dapple::core {

@@ -64,7 +64,6 @@ struct FastPath {
   device::QueuePair* queue_pair = nullptr;
   RegionCache sources;
   RegionCache receive_buffers;
-  std::uint64_t last_length = 0;  // to take a refused post off the counters
   EndpointCounters counters{};
 
   // Each counter of operations is followed by that of their bytes.

@@ -5,7 +5,7 @@
 
 #include "base/log.hpp"
 #include "core/adapter.hpp"
-#include "core/endpoint.hpp"
+#include "core/ep_rc.hpp"
 
 namespace dapple::core {
 namespace {
@@ -202,7 +202,8 @@ DAT_RMR_CONTEXT Window::bind(Region* region, const Segment& target, std::uint32_
   require(endpoint.zone() == zone_.get(), kWrongZone);
 
   std::uint32_t key = 0;
-  const DAT_RETURN status = endpoint.post_bind(bind, key);
+  require(!endpoint.is_datagram(), bad_handle(DAT_INVALID_HANDLE_EP));
+  const DAT_RETURN status = endpoint.rc()->post_bind(bind, key);
   require(status == kSuccess, status);
   if (!endpoint.connected()) return key;  // the bind was flushed
   note_unbound();

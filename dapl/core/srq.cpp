@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/adapter.hpp"
-#include "core/endpoint.hpp"
+#include "core/ep.hpp"
 
 namespace dapple::core {
 

@@ -1,4 +1,4 @@
-// How finished work gets from a device to an event dispatcher.
+// How finished work gets from a device to an EVD.
 #pragma once
 
 #include <dat2/udat.h>
@@ -44,17 +44,13 @@ struct Completion {
   cm::Gid sender_node;
 };
 
-// All of the event but its EVD, for an RC send, write, read or receive with nothing else to tell.
-inline void describe_success(DAT_EVENT& event, DAT_HANDLE owner, DAT_DTOS operation,
-                             std::uint64_t cookie, std::uint32_t length) noexcept {
-  DAT_DTO_COMPLETION_EVENT_DATA& data = event.event_data.dto_completion_event_data;
-  event.event_number = DAT_DTO_COMPLETION_EVENT;
-  data.ep_handle = owner;
-  data.user_cookie.as_64 = cookie;
-  data.status = DAT_DTO_SUCCESS;
-  data.transfered_length = length;
-  data.operation = operation;
-}
+// The success of an RC send, write, read or receive with nothing else to tell.
+struct PlainCompletion {
+  DAT_HANDLE owner;
+  std::uint64_t cookie;
+  std::uint32_t length;
+  Opcode opcode;
+};
 
 // A queue of completions. Its owner takes them; devices add them, under the adapter's lock.
 class CompletionSink {

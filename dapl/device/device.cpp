@@ -5,22 +5,21 @@ namespace dapple::device {
 
 [[gnu::noinline]] DAT_RETURN QueuePair::post_send_fast(std::uint32_t /*length*/,
                                                        const Segment& source, std::uint64_t cookie,
-                                                       std::uint32_t flags) {
+                                                       std::uint32_t flags) noexcept {
   return post(plain_send(source, cookie, flags));
 }
 
 [[gnu::noinline]] DAT_RETURN QueuePair::post_write_fast(const Segment& source,
                                                         const DAT_RMR_TRIPLET& target,
-                                                        std::uint64_t cookie, std::uint32_t flags) {
+                                                        std::uint64_t cookie,
+                                                        std::uint32_t flags) noexcept {
   return post(plain_write(source, target, cookie, flags));
 }
 
 [[gnu::noinline]] DAT_RETURN QueuePair::post_receive_fast(std::uint32_t /*length*/,
                                                           const Segment& buffer,
-                                                          std::uint64_t cookie) {
+                                                          std::uint64_t cookie) noexcept {
   return post_receive(&buffer, 1, cookie);
 }
-
-DAT_RETURN QueuePair::undo_post(Opcode /*opcode*/, DAT_RETURN result) noexcept { return result; }
 
 }  // namespace dapple::device

@@ -180,8 +180,8 @@ class QueuePairObserver {
   ~QueuePairObserver() = default;
 };
 
-// Receives may be posted from INIT on, and requests once the connection is established or, on
-// InfiniBand and RoCE, accepted. After shut_down, posts succeed and are flushed. The destructor
+// Receives may be posted from INIT on, and requests once the connection is established or, by the
+// acceptor, from RTS on. After shut_down, posts succeed and are flushed. The destructor
 // adds no completion, except for receives already taken from a shared queue. UD sends that were
 // posted before it still leave.
 class QueuePair : public cm::QueuePair {
@@ -191,17 +191,13 @@ class QueuePair : public cm::QueuePair {
                                   std::uint64_t cookie) noexcept = 0;
 
   // The commonest posts, of one segment: a plain RC send or write, and a receive. The arguments are
-  // in the registers that the consumer put them in. Any result but success must go through
-  // undo_post, so that a device can end these by jumping to its driver. They never throw, but
-  // `noexcept` would forbid that jump.
+  // in the registers that the consumer put them in.
   virtual DAT_RETURN post_send_fast(std::uint32_t length, const Segment& source,
-                                    std::uint64_t cookie, std::uint32_t flags);
+                                    std::uint64_t cookie, std::uint32_t flags) noexcept;
   virtual DAT_RETURN post_write_fast(const Segment& source, const DAT_RMR_TRIPLET& target,
-                                     std::uint64_t cookie, std::uint32_t flags);
+                                     std::uint64_t cookie, std::uint32_t flags) noexcept;
   virtual DAT_RETURN post_receive_fast(std::uint32_t length, const Segment& buffer,
-                                       std::uint64_t cookie);
-  // Gives the error for the consumer.
-  virtual DAT_RETURN undo_post(Opcode opcode, DAT_RETURN result) noexcept;
+                                       std::uint64_t cookie) noexcept;
 
   // Replaces the window's earlier binding, if any, and gives its new key.
   virtual DAT_RETURN post_bind(const Bind& bind, std::uint32_t& key) noexcept = 0;
@@ -220,7 +216,7 @@ class QueuePair : public cm::QueuePair {
 };
 
 enum class Polled : std::uint8_t {
-  into_event,  // the next completion was a plain success: it went to describe_success, not the sink
+  plain,  // the next completion went to the caller, and not to the sink
   fully,
   partly,  // poll() may find more
 };
@@ -231,15 +227,15 @@ class CompletionQueue {
   virtual ~CompletionQueue() = default;
   // Does pending work without blocking. It may add to any sink, not only this queue's.
   virtual void poll() noexcept = 0;
-  // poll(), for a consumer that is dequeuing from an empty sink.
-  virtual Polled poll_into(DAT_EVENT& event) noexcept = 0;
+  // poll(), for a consumer that is dequeuing from an empty sink. Going round the sink halves the
+  // cost of a completion on verbs.
+  virtual Polled poll_one(PlainCompletion& completion) noexcept = 0;
 };
 
 struct QueuePairSpec {
   cm::QpType type = cm::QpType::rc;
   DAT_HANDLE owner = nullptr;
   QueuePairObserver* observer = nullptr;
-  DAT_UINT64* received = nullptr;  // counts the messages, then the bytes, that bypass the sink
   CompletionQueue* request_queue = nullptr;  // never null
   CompletionQueue* receive_queue = nullptr;  // never null
   SharedQueue* shared_queue = nullptr;

@@ -337,30 +337,48 @@ void play_slow_requester(const Channel& test) {
 }
 const Role kSlowRequester{"slow requester", play_slow_requester};
 
-BOOST_AUTO_TEST_CASE(an_acceptor_may_send_early_wherever_it_can_receive_early) {
-  const Node node;
-  const Listener listener = node.listen();
-  Peer requester(kSlowRequester);
-  requester.tell(listener.contact);
-  DAT_CR_HANDLE request = listener.next_request();
-  requester.suspend();
-  const Endpoint acceptor = node.endpoint();
-  ok(acceptor.accept(request));
-  equal(acceptor.state(), DAT_EP_STATE_COMPLETION_PENDING);
-  const bool early = !traits().soft() && !traits().iwarp();
-  equal(DAT_GET_TYPE(acceptor.send({}, 1)), early ? DAT_SUCCESS : DAT_INVALID_STATE);
-  const auto leave = [&] { ok(acceptor.disconnect(DAT_CLOSE_GRACEFUL_FLAG)); };
-  if (early) leave();
+// An accept that the requester, being stopped, has not confirmed.
+struct UnconfirmedAccept {
+  UnconfirmedAccept() {
+    requester.tell(listener.contact);
+    DAT_CR_HANDLE request = listener.next_request();
+    requester.suspend();
+    ok(acceptor.accept(request));
+    equal(acceptor.state(), DAT_EP_STATE_COMPLETION_PENDING);
+  }
+
+  Node node;
+  Listener listener = node.listen();
+  Endpoint acceptor = node.endpoint();
+  Peer requester{kSlowRequester};
+};
+
+BOOST_FIXTURE_TEST_CASE(an_acceptor_may_send_before_it_is_established, UnconfirmedAccept) {
+  ok(acceptor.send({}, 1));
+  ok(acceptor.disconnect(DAT_CLOSE_GRACEFUL_FLAG));
   requester.resume();
   acceptor.expect_established();
-  if (!early) {
-    ok(acceptor.send({}, 1));
-    leave();
-  }
   expect_success(acceptor.requests, 1);
   expect_event(acceptor.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
   requester.notify();
   requester.finish();
+}
+
+BOOST_FIXTURE_TEST_CASE(early_sends_are_bounded_and_a_failed_accept_flushes_them,
+                        UnconfirmedAccept) {
+  for (unsigned i = 0; i < kDepth; ++i) ok(acceptor.send({}, i));
+  fails(acceptor.send({}, kDepth), DAT_INSUFFICIENT_RESOURCES);
+  requester.kill();
+  expect_event(acceptor.connection, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
+  for (unsigned i = 0; i < kDepth; ++i) expect_status(acceptor.requests, i, DAT_DTO_ERR_FLUSHED);
+}
+
+BOOST_FIXTURE_TEST_CASE(an_early_send_never_reads_memory_that_was_freed, UnconfirmedAccept) {
+  const Buffer source = node.patterned(8, 1);
+  ok(acceptor.send(source.all(), 1));
+  ok(dat_lmr_free(source.lmr));
+  requester.resume();
+  expect_status(acceptor.requests, 1, DAT_DTO_ERR_LOCAL_PROTECTION);
 }
 
 BOOST_AUTO_TEST_CASE(after_a_burst_of_connections_events_come_with_no_wait) {

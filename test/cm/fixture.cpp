@@ -213,6 +213,7 @@ void Node::on_established(Established established) noexcept {
 }
 
 void Node::on_ended(const Ended& ended) noexcept {
+  if (ended.reason == Ending::disconnected) manager->catch_up();
   push({Event::Kind::ended, ended.connection, text(ended.private_data), {}, {}, ended});
 }
 

@@ -215,7 +215,7 @@ BOOST_FIXTURE_TEST_CASE(stopping_frees_the_port_and_spares_taken_requests, Liste
 }
 
 // Five accepted requests and one connection. Readiness comes in the order of the packets, so the
-// disconnect is sent first here: the manager must still find the ready messages behind it.
+// disconnect is sent first here: catch_up must still find the ready messages behind it.
 BOOST_FIXTURE_TEST_CASE(ready_messages_are_reported_before_a_disconnect, Listening) {
   std::vector<RawSocket> peers;
   for (int count = 0; count < 6; ++count) {

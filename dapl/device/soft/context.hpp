@@ -31,9 +31,6 @@ struct Context {
   Poller poller{home};
   ShmPeerTable neighbourhood{poller};
 
-  // Accepted connections whose ready message has not been read yet.
-  std::uint32_t pending_accepts = 0;
-
  private:
   friend class QueuePairNumber;
   std::vector<std::uint32_t> free_indices_;
@@ -61,7 +58,7 @@ class SoftCompletionQueue final : public CompletionQueue {
  public:
   SoftCompletionQueue(Poller& poller, CompletionSink& sink) : poller_(poller), sink_(sink) {}
   void poll() noexcept override { poller_.poll(); }
-  Polled poll_into(DAT_EVENT& /*event*/) noexcept override {
+  Polled poll_one(PlainCompletion& /*completion*/) noexcept override {
     poller_.poll();
     return Polled::fully;
   }

@@ -6,9 +6,9 @@
 namespace dapple::device::verbs {
 namespace {
 
-Polled complete_into(DAT_EVENT& event, const ibv_wc& result) noexcept {
+Polled complete_into(PlainCompletion& plain, const ibv_wc& result) noexcept {
   Work& work = work_of(result.wr_id);
-  return work.queue->complete_into(event, work, result);
+  return work.queue->complete_into(plain, work, result);
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ HardwareQueue::~HardwareQueue() {
   std::erase(channel_.unarmed_, this);
 }
 
-[[gnu::noinline]] Polled WorkQueue::complete_into(DAT_EVENT& /*event*/, Work& work,
+[[gnu::noinline]] Polled WorkQueue::complete_into(PlainCompletion& /*plain*/, Work& work,
                                                   const ibv_wc& result) noexcept {
   complete(work, result);
   return Polled::partly;
@@ -76,20 +76,20 @@ void HardwareQueue::poll_cq() noexcept {
   }
 }
 
-inline Polled HardwareQueue::poll_cq_into(DAT_EVENT& event) noexcept {
-  if (waiting_ == 0) return refill_into(event);
+inline Polled HardwareQueue::poll_cq_into(PlainCompletion& plain) noexcept {
+  if (waiting_ == 0) return refill_into(plain);
   --waiting_;
-  return complete_into(event, *next_++);
+  return complete_into(plain, *next_++);
 }
 
-Polled HardwareQueue::refill_into(DAT_EVENT& event) noexcept {
+Polled HardwareQueue::refill_into(PlainCompletion& plain) noexcept {
   const int count = ibv_poll_cq(queue_.get(), kBatch, batch_.data());
   if (count != 1) [[unlikely]] {
     if (count <= 0) return Polled::fully;
     next_ = &batch_[1];
     waiting_ = count - 1;
   }
-  return complete_into(event, batch_[0]);
+  return complete_into(plain, batch_[0]);
 }
 
 bool HardwareQueue::reserve(std::uint32_t count) noexcept {
@@ -149,8 +149,8 @@ void CompletionGroup::poll() noexcept {
 }
 
 // Tasks that are due run from the control descriptor.
-Polled CompletionGroup::poll_into(DAT_EVENT& event) noexcept {
-  return sole_queue_ != nullptr ? sole_queue_->poll_cq_into(event) : Polled::partly;
+Polled CompletionGroup::poll_one(PlainCompletion& plain) noexcept {
+  return sole_queue_ != nullptr ? sole_queue_->poll_cq_into(plain) : Polled::partly;
 }
 
 std::shared_ptr<Reservation> CompletionGroup::reserve(std::uint32_t count) {

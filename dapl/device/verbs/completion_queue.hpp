@@ -26,8 +26,8 @@ class WorkQueue {
  public:
   // It may post, but must neither poll nor call an observer: the rest of its batch is waiting.
   virtual void complete(Work& work, const ibv_wc& result) noexcept = 0;
-  // The same, but a plain success may go to the event instead of the sink.
-  virtual Polled complete_into(DAT_EVENT& event, Work& work, const ibv_wc& result) noexcept;
+  // The same, but a plain success may go to the caller instead of the sink.
+  virtual Polled complete_into(PlainCompletion& plain, Work& work, const ibv_wc& result) noexcept;
 
  protected:
   ~WorkQueue() = default;
@@ -54,7 +54,7 @@ class HardwareQueue {
   void poll_cq() noexcept;
   // Hands over the oldest alone. The rest of its batch wait as if they were still in the hardware:
   // they have raised an event if the queue was armed.
-  inline Polled poll_cq_into(DAT_EVENT& event) noexcept;
+  inline Polled poll_cq_into(PlainCompletion& plain) noexcept;
 
   // Grows the queue if need be, and if the device can.
   bool reserve(std::uint32_t count) noexcept;
@@ -65,7 +65,7 @@ class HardwareQueue {
 
   static constexpr int kBatch = 16;
 
-  [[gnu::noinline]] Polled refill_into(DAT_EVENT& event) noexcept;
+  [[gnu::noinline]] Polled refill_into(PlainCompletion& plain) noexcept;
   void hand_over_batch() noexcept;
 
   std::array<ibv_wc, kBatch> batch_;
@@ -123,7 +123,7 @@ class CompletionGroup final : public CompletionQueue {
       : channel_(channel), reactor_(reactor), sink_(sink) {}
 
   void poll() noexcept override;
-  Polled poll_into(DAT_EVENT& event) noexcept override;
+  Polled poll_one(PlainCompletion& plain) noexcept override;
 
   [[nodiscard]] CompletionSink& sink() const { return sink_; }
   // The count is at most the channel's largest_queue.

@@ -21,6 +21,9 @@ class VerbsZone final : public ProtectionZone {
   std::unique_ptr<SharedQueue> create_shared_queue(std::uint32_t depth, std::uint32_t max_segments,
                                                    SharedQueueObserver& observer) override {
     if (attributes().max_shared_queues == 0) refuse("shared receive queues");
+    if (domain_.port().is_iwarp()) {
+      return std::make_unique<IwarpSharedQueue>(domain_, depth, max_segments, observer);
+    }
     return std::make_unique<SharedReceiveQueue>(domain_, depth, max_segments, observer);
   }
 
@@ -28,7 +31,7 @@ class VerbsZone final : public ProtectionZone {
     const bool datagram = spec.type == cm::QpType::ud;
     if (!domain_.port().is_iwarp()) {
       if (datagram) return std::make_unique<IbQueuePair>(domain_, spec);
-      return std::make_unique<IbConnection>(domain_, spec);
+      return std::make_unique<IbRcQueuePair>(domain_, spec);
     }
     if (datagram) refuse("datagrams, being iWARP");
     return std::make_unique<IwarpQueuePair>(domain_, connector_, spec);

@@ -9,7 +9,7 @@
 #include <span>
 
 #include "base/log.hpp"
-#include "device/verbs/iwarp/cm_handles.hpp"
+#include "device/verbs/cm_handles.hpp"
 #include "device/verbs/open.hpp"
 
 namespace dapple::device::verbs {

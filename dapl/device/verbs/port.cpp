@@ -9,7 +9,6 @@
 #include <sstream>
 
 #include "base/log.hpp"
-#include "device/verbs/iwarp/wire.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -131,7 +130,7 @@ void Port::describe_device() {
   if (limits_.max_srq > 0) out.max_segments = std::min(out.max_segments, limits_.max_srq_sge);
   if (is_iwarp()) {
     // One goes to the frame header. Reads are split, so their own limit does not matter.
-    out.max_segments = std::min(out.max_segments - 1, static_cast<int>(kMostIwarpSegments));
+    out.max_segments = std::min(out.max_segments - 1, static_cast<int>(kMaxSegmentsWithHeader));
     return;
   }
   if (limits_.max_sge_rd > 0) out.max_segments = std::min(out.max_segments, limits_.max_sge_rd);

@@ -14,6 +14,11 @@
 
 namespace dapple::device::verbs {
 
+// Where the transport has no immediate data, each message starts with a header of ours. That takes
+// one segment of every send and receive, and the consumer gets a bounded number more.
+inline constexpr std::uint32_t kMessageHeaderSize = 16;
+inline constexpr std::uint32_t kMaxSegmentsWithHeader = 8;
+
 class Port final : private Readable, private Task {
  public:
   Port(const Settings& settings, DeviceObserver& observer);
@@ -30,6 +35,8 @@ class Port final : private Readable, private Task {
   [[nodiscard]] const CompletionChannel& channel() const { return channel_; }
 
   [[nodiscard]] bool is_iwarp() const { return attributes_.transport == Transport::iwarp; }
+  [[nodiscard]] std::uint32_t header_size() const { return is_iwarp() ? kMessageHeaderSize : 0; }
+  [[nodiscard]] std::uint32_t header_segments() const { return header_size() != 0 ? 1 : 0; }
   [[nodiscard]] bool is_soft_roce() const;
   [[nodiscard]] bool is_soft_iwarp() const;
   // mlx5 carries a small message in its completion, and the poll copies it to the consumer.

@@ -50,19 +50,18 @@ QueuePairBase::QueuePairBase(Domain& domain, const QueuePairSpec& spec, std::uin
   receive_room_ = shared_ != nullptr ? shared_->reserve(receive_group)
                                      : receive_group.reserve(receives_.window());
 
-  const std::uint32_t frame_segments = port_.is_iwarp() ? 1 : 0;
   ibv_qp_init_attr request{};
   request.qp_context = static_cast<EventTarget*>(this);
   request.qp_type = type_ == cm::QpType::ud ? IBV_QPT_UD : IBV_QPT_RC;
   request.send_cq = request_room_->queue().get();
   request.recv_cq = receive_room_->queue().get();
   request.cap.max_send_wr = request_slots;
-  request.cap.max_send_sge = spec.max_request_segments + frame_segments;
+  request.cap.max_send_sge = spec.max_request_segments + port_.header_segments();
   if (shared_ != nullptr) {
     request.srq = shared_->get();
   } else {
     request.cap.max_recv_wr = receives_.window();
-    request.cap.max_recv_sge = spec.max_receive_segments + frame_segments;
+    request.cap.max_recv_sge = spec.max_receive_segments + port_.header_segments();
   }
   hardware_ = port_.create_queue_pair(domain.get(), request);
   inline_limit_ = request.cap.max_inline_data;

@@ -23,15 +23,14 @@ ReceiveQueue::ReceiveQueue(const Domain& domain, std::uint32_t window, ReceiveLi
   // Deep queues are seldom filled, so further slots are made as they are first needed.
   constexpr std::uint32_t kReadySlots = 256;
   while (slots_.size() < std::min(window, kReadySlots)) add_slot();
-  if (window > 0 && domain.port().is_iwarp()) {
-    frames_.emplace(domain, window, sizeof(FrameHeader), IBV_ACCESS_LOCAL_WRITE);
+  if (window > 0 && domain.port().header_size() != 0) {
+    headers_.emplace(domain, window, domain.port().header_size(), IBV_ACCESS_LOCAL_WRITE);
   }
 }
 
 void ReceiveQueue::deliver_plain(const QueuePairSpec& spec) {
   plain_sink_ = &static_cast<CompletionGroup*>(spec.receive_queue)->sink();
   owner_ = spec.owner;
-  received_ = spec.received;
   choose_path();
 }
 
@@ -74,9 +73,9 @@ DAT_RETURN ReceiveQueue::submit(std::span<const Segment> segments, std::uint64_t
   segments = {kept.data(), kept.size()};
   const Receive& receive = take_slot(cookie);
 
-  std::array<Segment, kMostIwarpSegments + 1> framed;
-  if (frames_) {
-    framed[0] = frames_->segment(receive.index, sizeof(FrameHeader));
+  std::array<Segment, kMaxSegmentsWithHeader + 1> framed;
+  if (headers_) {
+    framed[0] = headers_->segment(receive.index, kMessageHeaderSize);
     std::copy(segments.begin(), segments.end(), framed.begin() + 1);
     segments = std::span(framed).first(segments.size() + 1);
   }
@@ -88,7 +87,7 @@ DAT_RETURN ReceiveQueue::submit(std::span<const Segment> segments, std::uint64_t
   return error == 0 ? DAT_RETURN{DAT_SUCCESS} : undo_post(error);
 }
 
-DAT_RETURN ReceiveQueue::undo_post(int error) noexcept {
+[[gnu::noinline]] DAT_RETURN ReceiveQueue::undo_post(int error) noexcept {
   free_slot(static_cast<Receive&>(work_of(request_.wr_id)));
   --submitted_;
   return listener_.on_post_refused(error);
@@ -126,25 +125,22 @@ void ReceiveQueue::complete(Work& work, const ibv_wc& result) noexcept {
   sink.commit();
 }
 
-Polled ReceiveQueue::complete_into(DAT_EVENT& event, Work& work, const ibv_wc& result) noexcept {
+Polled ReceiveQueue::complete_into(PlainCompletion& plain, Work& work,
+                                   const ibv_wc& result) noexcept {
   if (!is_plain(result)) [[unlikely]] {
-    return WorkQueue::complete_into(event, work, result);
+    return WorkQueue::complete_into(plain, work, result);
   }
   auto& receive = static_cast<Receive&>(work);
-  const std::uint32_t length = result.byte_len;
   ++completed_;
   free_slot(receive);
-  ++received_[0];
-  describe_success(event, owner_, DAT_DTO_RECEIVE, receive.cookie, length);
-  received_[1] += length;
-  return Polled::into_event;
+  plain = {owner_, receive.cookie, result.byte_len, Opcode::receive};
+  return Polled::plain;
 }
 
 [[gnu::noinline]] void ReceiveQueue::complete_slowly(Receive& receive,
                                                      const ibv_wc& result) noexcept {
   if (abandoned_) return;
-  const std::byte* frame = frames_ ? frames_->slot(receive.index) : nullptr;
-  listener_.on_receive(receive, result, reinterpret_cast<const FrameHeader*>(frame));
+  listener_.on_receive(receive, result, headers_ ? headers_->slot(receive.index) : nullptr);
   ++completed_;
   free_slot(receive);
   refill();

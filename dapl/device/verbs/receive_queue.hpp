@@ -13,7 +13,6 @@
 
 #include "base/log.hpp"
 #include "device/verbs/completion_queue.hpp"
-#include "device/verbs/iwarp/wire.hpp"
 #include "device/verbs/memory.hpp"
 
 namespace dapple::device::verbs {
@@ -38,9 +37,9 @@ struct Receive : Work {
 
 class ReceiveListener {
  public:
-  // `frame` is null unless the device is iWARP.
+  // `header` is the first Port::header_size() bytes of the message, or null if there are none.
   virtual void on_receive(const Receive& receive, const ibv_wc& result,
-                          const FrameHeader* frame) noexcept = 0;
+                          const std::byte* header) noexcept = 0;
   // Follows on_receive, once the counts are up to date.
   virtual void after_receive() noexcept {}
   // Logs the driver's refusal of a post, and gives the consumer's result.
@@ -71,13 +70,16 @@ class ReceiveQueue final : private WorkQueue {
   [[nodiscard]] std::uint32_t posted() const { return in_hardware() + held(); }
 
   [[nodiscard]] bool has_free_slot() const { return free_ != nullptr; }
-  // Needs a free slot. A refusal by the driver comes back as it is, and undo_post is then due.
-  DAT_RETURN post_plain(const Segment& buffer, std::uint64_t cookie) {
+  // Needs a free slot.
+  DAT_RETURN post_plain(const Segment& buffer, std::uint64_t cookie) noexcept {
     take_slot(cookie);
     request_.sg_list = to_sge_list(&buffer);
-    return static_cast<DAT_RETURN>(ibv_post_recv(queue_pair_, &request_, &refused_));
+    const int error = ibv_post_recv(queue_pair_, &request_, &refused_);
+    if (error != 0) [[unlikely]] {
+      return undo_post(error);
+    }
+    return DAT_SUCCESS;
   }
-  DAT_RETURN undo_post(int error) noexcept;
   DAT_RETURN post(const Segment* segments, std::uint32_t count, std::uint64_t cookie) noexcept;
 
   // Stops feeding the hardware, which is about to flush what it has.
@@ -106,8 +108,10 @@ class ReceiveQueue final : private WorkQueue {
     return (result.status | (result.wc_flags & kExtras) | detour_) == 0;
   }
   void complete(Work& work, const ibv_wc& result) noexcept override;
-  Polled complete_into(DAT_EVENT& event, Work& work, const ibv_wc& result) noexcept override;
+  Polled complete_into(PlainCompletion& plain, Work& work, const ibv_wc& result) noexcept override;
   void complete_slowly(Receive& receive, const ibv_wc& result) noexcept;
+  // Takes back the newest receive, which the driver refused.
+  DAT_RETURN undo_post(int error) noexcept;
   void add_slot();
   DAT_RETURN submit(std::span<const Segment> segments, std::uint64_t cookie);
   void refill() noexcept;
@@ -121,7 +125,6 @@ class ReceiveQueue final : private WorkQueue {
   ibv_recv_wr* refused_ = nullptr;
   CompletionSink* plain_sink_ = nullptr;
   DAT_HANDLE owner_ = nullptr;
-  DAT_UINT64* received_ = nullptr;
   unsigned detour_ = 1;  // zero while an ordinary completion needs nothing but its event
 
   ReceiveListener& listener_;
@@ -131,7 +134,7 @@ class ReceiveQueue final : private WorkQueue {
   bool abandoned_ = false;
   std::deque<Receive> slots_;
   std::list<HeldReceive> held_;
-  std::optional<SlotBuffer> frames_;
+  std::optional<SlotBuffer> headers_;
 };
 
 // For the hardware's refusal of a post. `subject` says whose it was, for the log.

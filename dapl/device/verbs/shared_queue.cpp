@@ -25,7 +25,7 @@ void SharedReceiveQueue::rebuild(std::uint32_t window) {
   ibv_srq_init_attr request{};
   request.srq_context = static_cast<EventTarget*>(this);
   request.attr.max_wr = window;
-  request.attr.max_sge = std::max(max_segments_, 1U) + (domain_.port().is_iwarp() ? 1 : 0);
+  request.attr.max_sge = std::max(max_segments_, 1U) + domain_.port().header_segments();
   auto receives =
       std::make_unique<ReceiveQueue>(domain_, window, static_cast<ReceiveListener&>(*this));
   auto hardware = own(ibv_create_srq(&domain_.get(), &request), "creating a shared receive queue",
@@ -53,7 +53,7 @@ DAT_RETURN SharedReceiveQueue::post_receive(const Segment* segments, std::uint32
   }
   const DAT_RETURN code = receives_->post(segments, count, cookie);
   if (receives_->held() > 0) arm();
-  share_out();
+  on_count_changed();
   return code;
 }
 
@@ -120,7 +120,6 @@ void SharedReceiveQueue::on_async_event(ibv_event_type /*event*/) noexcept {
 void SharedReceiveQueue::attend() noexcept {
   poll_cq();
   if (std::exchange(fell_below_, false)) observer_.on_low_watermark();
-  watch_stall();
   arm();
   // The event comes when a receive is taken, and the counts change only when it completes.
   if (armed_limit_ != 0 && std::chrono::steady_clock::now() < look_until_) {
@@ -128,36 +127,14 @@ void SharedReceiveQueue::attend() noexcept {
   }
 }
 
-void SharedReceiveQueue::serve_claims() noexcept {
-  if (!bank_.distribute(receives_->in_hardware())) return;
-  Port& port = domain_.port();
-  stall_watched_at_ = std::chrono::steady_clock::now();
-  stall_deadline_ = stall_watched_at_ + port.settings().peer_timeout;
-  port.reactor().later(*this);
-}
-
-void SharedReceiveQueue::watch_stall() noexcept {
-  constexpr std::chrono::milliseconds kLongestGap{100};
-  if (!bank_.is_stalled()) return;
-  const auto now = std::chrono::steady_clock::now();
-  // Time for which this process was itself held up says nothing about the peer.
-  const auto gap = now - std::exchange(stall_watched_at_, now);
-  if (gap > kLongestGap) stall_deadline_ += gap - kLongestGap;
-  if (now < stall_deadline_) {
-    domain_.port().reactor().later(*this);
-  } else {
-    bank_.evict_hoarders();
-  }
-}
-
 void SharedReceiveQueue::on_receive(const Receive& receive, const ibv_wc& result,
-                                    const FrameHeader* frame) noexcept {
+                                    const std::byte* header) noexcept {
   const auto user = users_.find(result.qp_num);
-  if (user != users_.end()) user->second->on_receive(receive, result, frame);
+  if (user != users_.end()) user->second->on_receive(receive, result, header);
 }
 
 void SharedReceiveQueue::after_receive() noexcept {
-  share_out();
+  on_count_changed();
   if (receives_->posted() < watermark_) {
     watermark_ = 0;
     fell_below_ = true;

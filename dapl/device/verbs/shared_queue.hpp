@@ -6,15 +6,14 @@
 #include <memory>
 #include <unordered_map>
 
-#include "device/verbs/iwarp/credit_bank.hpp"
 #include "device/verbs/receive_queue.hpp"
 
 namespace dapple::device::verbs {
 
-class SharedReceiveQueue final : public SharedQueue,
-                                 private ReceiveListener,
-                                 private EventTarget,
-                                 private Task {
+class SharedReceiveQueue : public SharedQueue,
+                           private ReceiveListener,
+                           private EventTarget,
+                           protected Task {
  public:
   SharedReceiveQueue(Domain& domain, std::uint32_t depth, std::uint32_t max_segments,
                      SharedQueueObserver& observer);
@@ -33,29 +32,27 @@ class SharedReceiveQueue final : public SharedQueue,
   // that the driver may have taken a receive for it, and not given it back.
   void detach(std::uint32_t queue_pair, bool may_hold_receive) noexcept;
 
-  // For iWARP. A change to the bank takes effect at the next share_out.
-  [[nodiscard]] CreditBank& bank() { return bank_; }
-  void share_out() noexcept {
-    if (bank_.has_claims()) serve_claims();
-  }
+ protected:
+  [[nodiscard]] Port& port() const { return domain_.port(); }
+  [[nodiscard]] std::uint32_t in_hardware() const { return receives_->in_hardware(); }
+  // Follows every post and every completion.
+  virtual void on_count_changed() noexcept {}
+  void attend() noexcept override;
 
  private:
   void on_receive(const Receive& receive, const ibv_wc& result,
-                  const FrameHeader* frame) noexcept override;
+                  const std::byte* header) noexcept override;
   void after_receive() noexcept override;
   DAT_RETURN on_post_refused(int error) noexcept override {
     return post_failure(error, "a shared receive queue");
   }
   void on_async_event(ibv_event_type event) noexcept override;
-  void attend() noexcept override;
 
   [[nodiscard]] std::uint32_t window_for(std::uint32_t depth) const;
   void rebuild(std::uint32_t window);
   void try_to_widen(std::uint32_t window);
   void poll_cq() const noexcept;
   void arm() noexcept;
-  void serve_claims() noexcept;
-  void watch_stall() noexcept;
 
   Domain& domain_;
   SharedQueueObserver& observer_;
@@ -65,12 +62,9 @@ class SharedReceiveQueue final : public SharedQueue,
   Owned<ibv_srq> hardware_;
   std::map<const CompletionGroup*, std::weak_ptr<Reservation>> reservations_;
   std::unordered_map<std::uint32_t, ReceiveListener*> users_;
-  CreditBank bank_;
   std::uint32_t watermark_ = 0;
   std::uint32_t armed_limit_ = 0;
   std::chrono::steady_clock::time_point look_until_;
-  std::chrono::steady_clock::time_point stall_watched_at_;
-  std::chrono::steady_clock::time_point stall_deadline_;
   bool limit_is_watermark_ = false;
   bool fell_below_ = false;
   bool needs_rebuild_ = false;

@@ -301,7 +301,6 @@ void Link::on_revoked(std::uint32_t key) noexcept {
 }
 
 void Link::settle_slowly() noexcept {
-  using namespace std::chrono_literals;
   if (closed_) return;
   // A poll or a post can get here, and closing makes calls that could cancel the thread.
   const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
@@ -309,12 +308,6 @@ void Link::settle_slowly() noexcept {
     if (requester_.outstanding() != 0) return;
     draining_ = false;
     return owner_.on_drained();
-  }
-  // A client may connect many endpoints and then close the first. Servers expect to hear of all the
-  // connections before that, though the connection manager's thread may not have run yet.
-  if (fault_->cause == nullptr && context_.pending_accepts != 0) {
-    if (!report_by_) report_by_ = Clock::now() + 250ms;
-    if (Clock::now() < *report_by_) return context_.poller.poll_again_later(*this);
   }
   const Fault fault = *fault_;
   go_down(fault);

@@ -171,7 +171,6 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   unsigned stalled_polls_ = 0;
   std::optional<Fault> fault_;
   std::optional<Fault> rejection_;
-  std::optional<Clock::time_point> report_by_;
   RecvScatter scatter_;
   Frame frame_;
 };

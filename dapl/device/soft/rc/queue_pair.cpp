@@ -18,7 +18,6 @@ RcQueuePair::RcQueuePair(Context& context, const QueuePairSpec& spec, std::uint3
       read_depth_out_(spec.read_depth_out) {}
 
 RcQueuePair::~RcQueuePair() {
-  end_accept();
   offered_.reset();
   link_.reset();
   if (responder_.receiver().shares()) responder_.fail_receive(DAT_DTO_ERR_FLUSHED);
@@ -55,12 +54,16 @@ void RcQueuePair::to_rtr(const cm::Path& path) {
 
 void RcQueuePair::to_rts(const cm::Path& path) {
   if (path.role == cm::Role::acceptor && !std::exchange(accepting_, true)) {
-    ++context_.pending_accepts;
+    context_.keys.watch(*this);
   }
 }
 
+// Requests that wait for the link have not begun, so none is using the memory.
+void RcQueuePair::on_revoked(std::uint32_t key) noexcept { requester_.revoke(key, false, false); }
+
 void RcQueuePair::end_accept() noexcept {
-  if (std::exchange(accepting_, false)) --context_.pending_accepts;
+  accepting_ = false;
+  KeyUser::unlink();
 }
 
 void RcQueuePair::on_ready(std::uint32_t word) {
@@ -83,6 +86,7 @@ void RcQueuePair::adopt_socket(int descriptor) {
   } else {
     link_ = std::make_unique<TcpLink>(parts(), std::move(socket), peer_address_);
   }
+  if (requester_.has_unsent()) link_->on_queued();
 }
 
 std::unique_ptr<cm::AddressHandle> RcQueuePair::create_address_handle(const cm::QpInfo& /*remote*/,
@@ -111,9 +115,12 @@ DAT_RETURN RcQueuePair::post_write_fast(const Segment& source, const DAT_RMR_TRI
                : QueuePair::post_write_fast(source, target, cookie, flags);
 }
 
+// An acceptor's requests wait here until the ready message starts the link.
 DAT_RETURN RcQueuePair::post_unlinked(const Request& request) noexcept {
-  if (!down_) return failure(DAT_INVALID_STATE, DAT_INVALID_STATE_EP_NOTREADY);
-  if (requester_.push(request)) requester_.flush(0, DAT_DTO_ERR_FLUSHED);
+  if (!down_ && !accepting_) return failure(DAT_INVALID_STATE, DAT_INVALID_STATE_EP_NOTREADY);
+  if (requester_.full()) return kQueueFull;
+  if (!requester_.push(request)) return failure(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY);
+  if (down_) requester_.flush(0, DAT_DTO_ERR_FLUSHED);
   return DAT_SUCCESS;
 }
 
@@ -166,6 +173,7 @@ void RcQueuePair::shut_down() noexcept {
   } else if (offered_) {
     offered_->shut_down();
   } else {
+    requester_.flush(0, DAT_DTO_ERR_FLUSHED);
     responder_.flush();
   }
 }

@@ -8,7 +8,7 @@
 
 namespace dapple::device::soft {
 
-class RcQueuePair final : public QueuePair, LinkOwner {
+class RcQueuePair final : public QueuePair, LinkOwner, KeyUser {
  public:
   RcQueuePair(Context& context, const QueuePairSpec& spec, std::uint32_t zone);
   RcQueuePair(const RcQueuePair&) = delete;
@@ -47,6 +47,7 @@ class RcQueuePair final : public QueuePair, LinkOwner {
   static constexpr std::uint32_t kJoined = 1;
 
   [[gnu::cold, gnu::noinline]] DAT_RETURN post_unlinked(const Request& request) noexcept;
+  void on_revoked(std::uint32_t key) noexcept override;
   void on_link_down(const Fault& fault) noexcept override;
   void on_drained() noexcept override { observer_.on_drained(); }
   LinkParts parts() { return {context_, requester_, responder_, *this}; }

@@ -120,7 +120,7 @@ std::unique_ptr<cm::AddressHandle> IbQueuePair::create_address_handle(
 }
 
 void IbQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
-                             const FrameHeader* /*frame*/) noexcept {
+                             const std::byte* /*header*/) noexcept {
   Completion completion{};
   completion.cookie = receive.cookie;
   completion.status = receive_status(result.status);
@@ -242,25 +242,17 @@ void IbQueuePair::shut_down() noexcept {
   flush_remaining_receives();
 }
 
-DAT_RETURN IbConnection::post_send_fast(std::uint32_t length, const Segment& source,
-                                        std::uint64_t cookie, std::uint32_t flags) {
+DAT_RETURN IbRcQueuePair::post_send_fast(std::uint32_t length, const Segment& source,
+                                         std::uint64_t cookie, std::uint32_t flags) noexcept {
   return sends_.post_send_fast(length, source, cookie, flags);
 }
 
-DAT_RETURN IbConnection::post_receive_fast(std::uint32_t length, const Segment& buffer,
-                                           std::uint64_t cookie) {
+DAT_RETURN IbRcQueuePair::post_receive_fast(std::uint32_t length, const Segment& buffer,
+                                            std::uint64_t cookie) noexcept {
   if (!receives_.has_free_slot()) [[unlikely]] {
     return QueuePair::post_receive_fast(length, buffer, cookie);
   }
   return receives_.post_plain(buffer, cookie);
-}
-
-DAT_RETURN IbConnection::undo_post(Opcode opcode, DAT_RETURN result) noexcept {
-  // A driver's errno, which some negate, is never a DAT error: those have the class bit and a type.
-  constexpr int kLargestErrno = 4095;
-  const auto error = static_cast<int>(result);
-  if (error < -kLargestErrno) return result;
-  return opcode == Opcode::receive ? receives_.undo_post(error) : sends_.undo_post(error);
 }
 
 }  // namespace dapple::device::verbs

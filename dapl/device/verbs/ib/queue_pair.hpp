@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "device/verbs/ib/send_queue.hpp"
 #include "device/verbs/queue_pair.hpp"
-#include "device/verbs/send_queue.hpp"
 
 namespace dapple::device::verbs {
 
@@ -35,7 +35,7 @@ class IbQueuePair : public QueuePairBase {
 
  private:
   void on_receive(const Receive& receive, const ibv_wc& result,
-                  const FrameHeader* frame) noexcept override;
+                  const std::byte* header) noexcept override;
   void attend() noexcept override;
   [[nodiscard]] cm::Gid sender_of(const Receive& receive, const ibv_wc& result) const;
   bool recover_datagrams() noexcept;
@@ -45,16 +45,15 @@ class IbQueuePair : public QueuePairBase {
   bool draining_ = false;
 };
 
-// RC adds the quick posts.
-class IbConnection final : public IbQueuePair {
+// RC adds the fast posts.
+class IbRcQueuePair final : public IbQueuePair {
  public:
   using IbQueuePair::IbQueuePair;
 
   DAT_RETURN post_send_fast(std::uint32_t length, const Segment& source, std::uint64_t cookie,
-                            std::uint32_t flags) override;
+                            std::uint32_t flags) noexcept override;
   DAT_RETURN post_receive_fast(std::uint32_t length, const Segment& buffer,
-                               std::uint64_t cookie) override;
-  DAT_RETURN undo_post(Opcode opcode, DAT_RETURN result) noexcept override;
+                               std::uint64_t cookie) noexcept override;
 };
 
 }  // namespace dapple::device::verbs

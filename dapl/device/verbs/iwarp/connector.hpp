@@ -8,7 +8,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "device/verbs/iwarp/cm_handles.hpp"
+#include "device/verbs/cm_handles.hpp"
 #include "device/verbs/port.hpp"
 
 namespace dapple::device::verbs {

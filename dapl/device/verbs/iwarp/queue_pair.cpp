@@ -115,11 +115,11 @@ void IwarpQueuePair::on_note(const Note& note) noexcept {
     case NoteKind::give_back:
       if (shared_ == nullptr || stopped_) break;
       if (note.kind == NoteKind::ask) {
-        shared_->bank().ask(*this, note.messages);
+        srq().bank().ask(*this, note.messages);
       } else {
-        shared_->bank().give_back(*this, note.messages);
+        srq().bank().give_back(*this, note.messages);
       }
-      shared_->share_out();
+      srq().distribute();
       break;
     case NoteKind::grant: requests_.accept_grant(note.messages); break;
     case NoteKind::recall: requests_.answer_recall(); break;
@@ -160,7 +160,8 @@ void IwarpQueuePair::after_receive() noexcept {
 }
 
 void IwarpQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
-                                const FrameHeader* frame) noexcept {
+                                const std::byte* header) noexcept {
+  const auto* frame = reinterpret_cast<const FrameHeader*>(header);
   Completion completion{};
   completion.cookie = receive.cookie;
   completion.status = receive_status(result.status);
@@ -177,7 +178,7 @@ void IwarpQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
     return;
   }
   ++messages_received_;
-  if (shared_ != nullptr) shared_->bank().spend(*this);
+  if (shared_ != nullptr) srq().bank().spend(*this);
   completion.length = result.byte_len - std::uint32_t{sizeof *frame};
   completion.value = frame->immediate;
   completion.opcode = frame->kind == FrameKind::send ? Opcode::receive : Opcode::receive_immediate;
@@ -268,8 +269,8 @@ void IwarpQueuePair::stop_hardware() noexcept {
   wait_until([this] { return receives_flushed(); }, flush_limit());
   poll_send_cq();
   if (shared_ == nullptr) return;
-  shared_->bank().close(*this);
-  shared_->share_out();
+  srq().bank().close(*this);
+  srq().distribute();
 }
 
 void IwarpQueuePair::say_farewell() noexcept {

@@ -11,6 +11,7 @@
 #include "device/verbs/iwarp/connector.hpp"
 #include "device/verbs/iwarp/note_socket.hpp"
 #include "device/verbs/iwarp/request_queue.hpp"
+#include "device/verbs/iwarp/shared_queue.hpp"
 #include "device/verbs/queue_pair.hpp"
 
 namespace dapple::device::verbs {
@@ -48,7 +49,7 @@ class IwarpQueuePair final : public QueuePairBase,
   enum class Verdict : std::uint8_t { none, closed, failed, silent };
 
   void on_receive(const Receive& receive, const ibv_wc& result,
-                  const FrameHeader* frame) noexcept override;
+                  const std::byte* header) noexcept override;
   void after_receive() noexcept override;
   void on_async_event(ibv_event_type event) noexcept override;
   void on_attached() noexcept override;
@@ -60,6 +61,7 @@ class IwarpQueuePair final : public QueuePairBase,
   void evict() noexcept override;
   void attend() noexcept override;
 
+  [[nodiscard]] IwarpSharedQueue& srq() const { return static_cast<IwarpSharedQueue&>(*shared_); }
   [[nodiscard]] std::uint8_t reads_served() const;
   void open_step() noexcept;
   void await_verdict() noexcept;

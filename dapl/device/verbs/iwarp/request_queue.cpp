@@ -71,7 +71,7 @@ void IwarpRequestQueue::publish_receives(std::uint32_t count) noexcept {
 }
 
 void IwarpRequestQueue::meet(const IwarpOffer& peer, std::uint32_t reads_at_once) {
-  reads_.set_capacity(std::max(reads_at_once, kMostIwarpSegments));
+  reads_.set_capacity(std::max(reads_at_once, kMaxSegmentsWithHeader));
   peer_ = peer;
   reads_at_once_ = reads_at_once;
 }
@@ -161,7 +161,7 @@ void IwarpRequestQueue::issue(const Request& request) {
 void IwarpRequestQueue::issue_message(const Request& request) {
   const std::uint32_t slot = requests_issued_ & slot_mask_;
   FrameHeader header{FrameKind::send, {}, 0, 0, own_receives_};
-  std::array<Segment, kMostIwarpSegments + 1> segments{headers_.segment(slot, sizeof header)};
+  std::array<Segment, kMaxSegmentsWithHeader + 1> segments{headers_.segment(slot, sizeof header)};
   ibv_send_wr out{};
   out.opcode = IBV_WR_SEND;
   out.sg_list = to_sge_list(segments.data());
@@ -196,7 +196,7 @@ void IwarpRequestQueue::issue_message(const Request& request) {
 void IwarpRequestQueue::issue_write(const Request& request) noexcept {
   ibv_send_wr out{};
   out.opcode = IBV_WR_RDMA_WRITE;
-  std::array<Segment, kMostIwarpSegments> segments;
+  std::array<Segment, kMaxSegmentsWithHeader> segments;
   out.sg_list = to_sge_list(segments.data());
   out.num_sge = copy_unless_empty(request, segments.data());
   if (may_inline(request, request.length, host_.inline_limit())) out.send_flags = IBV_SEND_INLINE;
@@ -206,7 +206,7 @@ void IwarpRequestQueue::issue_write(const Request& request) noexcept {
 
 // The protocol gives a read one sink, so each segment gets a read of its own.
 void IwarpRequestQueue::issue_reads(const Request& request) {
-  std::array<Segment, kMostIwarpSegments> sinks{};
+  std::array<Segment, kMaxSegmentsWithHeader> sinks{};
   std::uint32_t count = 0;
   for (const Segment& segment : std::span(request.segments, request.segment_count)) {
     if (segment.segment_length == 0) continue;

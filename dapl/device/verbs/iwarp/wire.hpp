@@ -6,10 +6,9 @@
 #include <cstdint>
 
 #include "device/verbs/gid_table.hpp"
+#include "device/verbs/port.hpp"
 
 namespace dapple::device::verbs {
-
-inline constexpr std::uint32_t kMostIwarpSegments = 8;
 
 // QpInfo::device_data. QpInfo::gid holds the port's IP address.
 struct IwarpOffer {
@@ -47,7 +46,7 @@ struct FrameHeader {
   boost::endian::big_uint32_t written;   // by the write that this announces
   boost::endian::big_uint32_t receives;  // the sender's gauge
 };
-static_assert(sizeof(FrameHeader) == 16);
+static_assert(sizeof(FrameHeader) == kMessageHeaderSize);
 
 enum class NoteKind : std::uint8_t {
   accepted = 1,  // the acceptor's queue pair is attached

@@ -1,10 +1,9 @@
-#include "core/service_point.hpp"
-
-#include <system_error>
+#include "core/sp.hpp"
 
 #include "base/log.hpp"
 #include "core/adapter.hpp"
-#include "core/endpoint.hpp"
+#include "core/cr.hpp"
+#include "core/ep.hpp"
 
 namespace dapple::core {
 
@@ -66,7 +65,7 @@ void ServicePoint::offer(const cm::Request& request, CmId* predecessor) {
   try {
     if (creates_endpoints_) {
       arrival.endpoint_ =
-          &adapter().make<Endpoint>(adapter(), Endpoint::default_setup(adapter(), request.type));
+          &adapter().make<Endpoint>(adapter(), EndpointSetup::defaults(adapter(), request.type));
       arrival.endpoint_->set_claim(Claim::provider);
     }
     if (predecessor == nullptr) arrival.attach(request.connection);
@@ -80,23 +79,23 @@ void ServicePoint::offer(const cm::Request& request, CmId* predecessor) {
     arrival.endpoint_->set_claim(Claim::request);
   }
 
-  QueuedEvent notice;
-  notice.private_data = arrival.private_data_;
-  notice.event.event_number = DAT_CONNECTION_REQUEST_EVENT;
+  QueuedEvent queued;
+  queued.private_data = arrival.private_data_;
+  queued.event.event_number = DAT_CONNECTION_REQUEST_EVENT;
   if (request.type == cm::QpType::ud) {
-    notice.event.event_number = event_number(DAT_IB_UD_CONNECTION_REQUEST_EVENT);
+    queued.event.event_number = event_number(DAT_IB_UD_CONNECTION_REQUEST_EVENT);
     DAT_IB_EXTENSION_EVENT_DATA extension{};
     extension.type = DAT_IB_UD_CONNECT_REQUEST;
-    set_extension(notice.event, extension);
+    set_extension(queued.event, extension);
   }
-  DAT_CR_ARRIVAL_EVENT_DATA& data = notice.event.event_data.cr_arrival_event_data;
+  DAT_CR_ARRIVAL_EVENT_DATA& data = queued.event.event_data.cr_arrival_event_data;
   data.sp_handle.psp_handle = handle();
   data.local_ia_address_ptr = adapter().address_for_consumer();
   data.conn_qual = service_.qualifier;
   data.cr_handle = arrival.handle();
   data.truncate_flag = DAT_FALSE;
   adapter().count(DCNT_IA_SP_CR);
-  evd_->post(notice, &node);
+  evd_->post(queued, &node);
 }
 
 DAT_PSP_PARAM ServicePoint::query_public() const {
@@ -110,81 +109,6 @@ DAT_RSP_PARAM ServicePoint::query_reserved() const {
 
 DAT_CSP_PARAM ServicePoint::query_common() {
   return {adapter().consumer_handle(), &comm_, &address_.any, evd_.handle()};
-}
-
-ConnectionRequest::ConnectionRequest(Adapter& adapter, const cm::Request& request,
-                                     cm::Qualifier qualifier)
-    : Object(adapter, kKind),
-      CmId(adapter.cm_router()),
-      type_(request.type),
-      remote_address_(request.remote_address),
-      qualifier_(qualifier),
-      max_reply_data_(request.max_reply_data),
-      private_data_(std::make_shared<PrivateBuffer>()) {
-  private_data_->assign(request.private_data);
-}
-
-ConnectionRequest::~ConnectionRequest() {
-  if (endpoint_ == nullptr) return;
-  if (endpoint_->claim() == Claim::provider) {
-    destroy(*endpoint_);
-  } else {
-    endpoint_->set_claim(Claim::none);
-  }
-}
-
-void ConnectionRequest::check_reply(cm::PrivateData private_data, unsigned position) const {
-  if (private_data.size() <= max_reply_data_) return;
-  throw Error(bad_argument(position), "the peer at " + dapple::to_string(remote_address_) +
-                                          " takes at most " + std::to_string(max_reply_data_) +
-                                          " bytes of private data, not " +
-                                          std::to_string(private_data.size()));
-}
-
-void ConnectionRequest::accept(Endpoint* endpoint, cm::PrivateData private_data) {
-  if (endpoint_ != nullptr) {
-    require(endpoint == nullptr || endpoint == endpoint_, bad_argument(2));
-    endpoint = endpoint_;
-  } else if (endpoint != nullptr) {
-    endpoint->require_free();
-  } else {
-    throw StatusError(bad_handle(DAT_INVALID_HANDLE_EP));
-  }
-  check_reply(private_data, 3);
-  endpoint->accept(*this, private_data);
-  endpoint->set_claim(Claim::none);
-  endpoint_ = nullptr;
-  adapter().count(DCNT_IA_SP_CR_ACCEPTED);
-}
-
-void ConnectionRequest::reject(cm::PrivateData private_data) {
-  check_reply(private_data, 2);
-  if (id() != cm::ConnectionId::none) {
-    try {
-      adapter().cm_router().manager().reject(id(), private_data);
-      adapter().count(DCNT_IA_CM_USER_REJ_TX);
-    } catch (const std::system_error& error) {
-      if (error.code() != std::errc::not_connected) throw;
-    }
-    detach();
-  }
-  adapter().count(DCNT_IA_SP_CR_REJECTED);
-}
-
-void ConnectionRequest::hand_off(cm::Qualifier qualifier) {
-  ServicePoint* point = adapter().cm_router().find_service_point(qualifier);
-  require(point != nullptr && !point->is_spent() && point->takes(type_), bad_argument(2));
-  const auto size = static_cast<std::size_t>(private_data_->size);
-  point->offer({.type = type_,
-                .remote_address = remote_address_,
-                .private_data = {private_data_->bytes.data(), size},
-                .max_reply_data = max_reply_data_},
-               this);
-}
-
-DAT_CR_PARAM ConnectionRequest::query() {
-  return {&remote_address_.any, remote_address_.port(), private_data_->size,
-          private_data_->bytes.data(), endpoint_ == nullptr ? nullptr : endpoint_->handle()};
 }
 
 }  // namespace dapple::core

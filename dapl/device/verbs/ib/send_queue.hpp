@@ -43,18 +43,16 @@ class SendQueue final : private WorkQueue {
 
   SendQueue(RequestHost& host, Domain& domain, const QueuePairSpec& spec);
 
-  // As in QueuePair. A refusal by the driver comes back as it is, and undo_post is then due.
   DAT_RETURN post_send_fast(std::uint32_t length, const Segment& source, std::uint64_t cookie,
-                            std::uint32_t flags) {
+                            std::uint32_t flags) noexcept {
     if (in_flight() >= open_window_) [[unlikely]] {
       return send_slowly(source, cookie, flags);
     }
     plain_.sg_list = to_sge_list(&source);
     plain_.send_flags = send_flags(flags, tail_, length <= inline_limit_);
     plain_.wr_id = record(Opcode::send, cookie, length, flags);
-    return static_cast<DAT_RETURN>(ibv_post_send(hardware_, &plain_, &refused_));
+    return submit(plain_);
   }
-  DAT_RETURN undo_post(int error) noexcept;
   DAT_RETURN post(const Request& request) noexcept;
   DAT_RETURN post_bind(const Bind& bind, std::uint32_t& key) noexcept;
 
@@ -135,6 +133,8 @@ class SendQueue final : private WorkQueue {
     return DAT_SUCCESS;
   }
 
+  // Takes back the newest entry, which the driver refused.
+  DAT_RETURN undo_post(int error) noexcept;
   DAT_RETURN send_slowly(const Segment& source, std::uint64_t cookie, std::uint32_t flags) noexcept;
   DAT_RETURN hold(const Request& request, const std::shared_ptr<Destination>& destination);
   DAT_RETURN issue(const Request& request, const std::shared_ptr<Destination>& destination);
@@ -145,7 +145,7 @@ class SendQueue final : private WorkQueue {
     return (result.status | (entry.flags & kSpecial) | detour_) == 0;
   }
   void complete(Work& work, const ibv_wc& result) noexcept override;
-  Polled complete_into(DAT_EVENT& event, Work& work, const ibv_wc& result) noexcept override;
+  Polled complete_into(PlainCompletion& plain, Work& work, const ibv_wc& result) noexcept override;
   void complete_slowly(const Entry& entry, ibv_wc_status status) noexcept;
   void retire(const Entry& entry, std::uint8_t status) noexcept;
   void release_held() noexcept;

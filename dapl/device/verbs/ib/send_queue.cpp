@@ -1,4 +1,4 @@
-#include "device/verbs/send_queue.hpp"
+#include "device/verbs/ib/send_queue.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -240,21 +240,16 @@ void SendQueue::complete(Work& work, const ibv_wc& result) noexcept {
   reporter_.report_success(entry.opcode, entry.cookie, entry.length, entry.flags);
 }
 
-Polled SendQueue::complete_into(DAT_EVENT& event, Work& work, const ibv_wc& result) noexcept {
+Polled SendQueue::complete_into(PlainCompletion& plain, Work& work, const ibv_wc& result) noexcept {
   const auto& entry = static_cast<const Entry&>(work);
-  DAT_DTOS operation = DAT_DTO_SEND;
-  if (!is_plain(entry, result)) [[unlikely]] {
-    return WorkQueue::complete_into(event, work, result);
-  }
-  if (entry.opcode != Opcode::send) {
-    if (entry.opcode != Opcode::write && entry.opcode != Opcode::read) {
-      return WorkQueue::complete_into(event, work, result);
-    }
-    operation = entry.opcode == Opcode::write ? DAT_DTO_RDMA_WRITE : DAT_DTO_RDMA_READ;
+  const Opcode opcode = entry.opcode;
+  if (!is_plain(entry, result) ||
+      (opcode != Opcode::send && opcode != Opcode::write && opcode != Opcode::read)) [[unlikely]] {
+    return WorkQueue::complete_into(plain, work, result);
   }
   head_ = entry.sequence + 1;
-  describe_success(event, reporter_.owner(), operation, entry.cookie, entry.length);
-  return Polled::into_event;
+  plain = {reporter_.owner(), entry.cookie, entry.length, opcode};
+  return Polled::plain;
 }
 
 [[gnu::noinline]] void SendQueue::complete_slowly(const Entry& entry,

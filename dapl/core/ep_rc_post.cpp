@@ -1,0 +1,127 @@
+// The checks on an RC endpoint's requests. Nothing here throws or allocates.
+#include <algorithm>
+#include <array>
+
+#include "core/adapter.hpp"
+#include "core/ep_rc.hpp"
+
+namespace dapple::core {
+namespace {
+
+constexpr std::uint32_t kAtomicSize = 8;
+constexpr DAT_RETURN kWrongLength = failure(DAT_LENGTH_ERROR);
+
+void set_target(device::Request& request, const DAT_RMR_TRIPLET& remote) {
+  request.remote_address = remote.virtual_address;
+  request.remote_key = remote.rmr_context;
+}
+
+}  // namespace
+
+// The requester's data can overtake its ready message, and the acceptor may answer it at once. So
+// devices take requests from the accept on. After the end they flush them.
+DAT_RETURN RcService::check_request_state() const noexcept {
+  const bool allowed =
+      endpoint_.connected() || is_accepting() || state() == DAT_EP_STATE_DISCONNECTED;
+  return allowed ? kSuccess : endpoint_.wrong_state();
+}
+
+DAT_RETURN RcService::check_request(device::Request& request, Direction direction,
+                                    std::uint32_t max_segments) noexcept {
+  if ((request.flags & ~kAllCompletionFlags) != 0) return bad_argument(5);
+  RegionCache& cache = direction == Direction::read ? endpoint_.fast_.sources : read_buffers_;
+  if (request.segment_count == 1 && request.segments != nullptr &&
+      cache.covers(*request.segments)) {
+    request.length = request.segments->segment_length;
+    return kSuccess;
+  }
+  if (const DAT_RETURN status = check_request_state(); status != kSuccess) return status;
+  if (request.segment_count > max_segments) return bad_argument(2);
+  std::uint64_t length = 0;
+  const DAT_RETURN status = endpoint_.adapter().memory().check(
+      *endpoint_.zone(), request.segments, request.segment_count, direction, &cache, length);
+  if (status != kSuccess) return status;
+  if (length > endpoint_.adapter().limits().max_message_size) return kWrongLength;
+  request.length = static_cast<std::uint32_t>(length);
+  return kSuccess;
+}
+
+DAT_RETURN RcService::post_send(device::Request& request) noexcept {
+  if (request.opcode == device::Opcode::send_invalidate &&
+      endpoint_.adapter().limits().max_windows == 0) {
+    return kUnsupported;
+  }
+  DAT_RETURN status = check_request(request, Direction::read, endpoint_.setup_.max_send_segments());
+  if (status != kSuccess) return status;
+  if (request.opcode != device::Opcode::send || request.segment_count != 1) {
+    return endpoint_.submit(request, DCNT_EP_POST_SEND);
+  }
+  status = endpoint_.queue_pair_->post_send_fast(request.length, *request.segments, request.cookie,
+                                                 request.flags);
+  if (status == kSuccess) endpoint_.fast_.count(DCNT_EP_POST_SEND, request.length);
+  return status;
+}
+
+DAT_RETURN RcService::post_write(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept {
+  const DAT_RETURN status =
+      check_request(request, Direction::read, endpoint_.setup_.max_rdma_segments());
+  if (status != kSuccess) return status;
+  if (remote == nullptr) return bad_argument(5);
+  if (request.length > remote->segment_length) return kWrongLength;
+  set_target(request, *remote);
+  return endpoint_.submit(request, request.opcode == device::Opcode::write
+                                       ? DCNT_EP_POST_WRITE
+                                       : DCNT_EP_POST_WRITE_IMM);
+}
+
+DAT_RETURN RcService::post_read(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept {
+  const DAT_RETURN status =
+      check_request(request, Direction::write, endpoint_.setup_.max_rdma_segments());
+  if (status != kSuccess) return status;
+  if (remote == nullptr) return bad_argument(5);
+  if (request.length < remote->segment_length) return kWrongLength;
+  set_target(request, *remote);
+  if (request.length == remote->segment_length) return endpoint_.submit(request, DCNT_EP_POST_READ);
+
+  // An adapter fills every segment that it is given.
+  std::array<Segment, kMaxSegments> filled;
+  std::uint32_t used = 0;
+  for (std::uint32_t left = remote->segment_length; left != 0; ++used) {
+    filled[used] = request.segments[used];
+    filled[used].segment_length = std::min(filled[used].segment_length, left);
+    left -= filled[used].segment_length;
+  }
+  device::Request shorter = request;
+  shorter.segments = filled.data();
+  shorter.segment_count = used;
+  shorter.length = remote->segment_length;
+  return endpoint_.submit(shorter, DCNT_EP_POST_READ);
+}
+
+DAT_RETURN RcService::post_atomic(device::Request& request,
+                                  const DAT_RMR_TRIPLET* remote) noexcept {
+  if (!endpoint_.adapter().limits().atomics) return kUnsupported;
+  DAT_RETURN status = check_request(request, Direction::write, 1);
+  if (status != kSuccess) return status;
+  if (remote == nullptr || remote->virtual_address % kAtomicSize != 0) return bad_argument(5);
+  if (request.length < kAtomicSize || remote->segment_length < kAtomicSize) return kWrongLength;
+
+  Segment result = *request.segments;
+  device::Request exact = request;
+  exact.segments = &result;
+  exact.length = result.segment_length = kAtomicSize;
+  set_target(exact, *remote);
+  status = endpoint_.queue_pair_->post(exact);
+  if (status == kSuccess) {
+    ++endpoint_.fast_.counters[exact.opcode == device::Opcode::fetch_add ? DCNT_EP_POST_FETCH_ADD
+                                                                         : DCNT_EP_POST_CMP_SWAP];
+  }
+  return status;
+}
+
+DAT_RETURN RcService::post_bind(const device::Bind& bind, std::uint32_t& key) noexcept {
+  const DAT_RETURN status = is_accepting() ? endpoint_.wrong_state() : check_request_state();
+  return status == kSuccess ? endpoint_.queue_pair_->post_bind(bind, key) : status;
+}
+
+}  // namespace dapple::core
