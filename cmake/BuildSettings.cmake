@@ -30,12 +30,20 @@ if(DAPPLE_SANITIZE)
 endif()
 
 # Turns on DAPPLE_ASSERT (base/assert.hpp).
-if(DAPPLE_SANITIZE OR CMAKE_BUILD_TYPE STREQUAL "Debug")
+if(DAPPLE_SANITIZE OR DAPPLE_FUZZ OR CMAKE_BUILD_TYPE STREQUAL "Debug")
   add_compile_definitions(DAPPLE_ASSERTIONS)
 endif()
 
-# Turns on the project's warnings for one product target.
+option(DAPPLE_COVERAGE "Count the product's lines for gcov" OFF)
+if(DAPPLE_COVERAGE)
+  add_link_options(--coverage)
+endif()
+
+# Turns on the project's warnings for one product target, and line counts if they are wanted.
 function(dapple_strict target)
+  if(DAPPLE_COVERAGE)
+    target_compile_options(${target} PRIVATE --coverage -fprofile-update=atomic)
+  endif()
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wconversion $<$<BOOL:${DAPPLE_WERROR}>:-Werror>)
 endfunction()
 

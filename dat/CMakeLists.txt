@@ -1,7 +1,6 @@
 add_library(dat_headers INTERFACE)
 target_include_directories(dat_headers INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cxx>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # libdat2 finds the installed dat.conf from its own place, so that the tree can be moved.
@@ -29,7 +28,9 @@ add_library(dat2 SHARED
   registry/process.cpp
   registry/providers.cpp
   registry/report.cpp)
-target_include_directories(dat2 PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+dapple_private_folders(dat2 api registry)
+# The C++ API is for those who link to libdat2, and hidden from the layers below it.
+target_include_directories(dat2 INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cxx>)
 target_link_libraries(dat2 PUBLIC dat_headers PRIVATE dat_conf Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(dat2 PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libdat2.map")
 set_target_properties(dat2 PROPERTIES SOVERSION 2 LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/libdat2.map")

@@ -1,6 +1,6 @@
 find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS unit_test_framework)
 
-add_library(test_main OBJECT main.cpp)
+add_library(test_main OBJECT main.cpp support/skips.cpp)
 target_link_libraries(test_main PUBLIC Boost::unit_test_framework Threads::Threads)
 target_include_directories(test_main PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 # Optimising test bodies costs minutes of build time and buys nothing.
@@ -12,8 +12,12 @@ function(dapple_test_program name)
   target_link_libraries(${name} PRIVATE test_main)
 endfunction()
 
+# For a COMMAND whose output matters as well as its status: see the script.
+set(expect_output "${CMAKE_CURRENT_SOURCE_DIR}/support/expect-output")
+
 include(vm/GuestTests.cmake)
 
+add_subdirectory(layers)
 add_subdirectory(dat)
 add_subdirectory(cm)
 add_subdirectory(unit)
@@ -25,6 +29,7 @@ add_subdirectory(faults)
 add_subdirectory(cpp)
 add_subdirectory(tools)
 add_subdirectory(stock)
+add_subdirectory(release)
 add_subdirectory(verbs)
 add_subdirectory(fuzz)
 

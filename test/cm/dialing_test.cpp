@@ -114,17 +114,18 @@ BOOST_AUTO_TEST_CASE(half_a_reply_has_a_deadline_even_with_no_timeout) {
   scripted.client.ended(Ending::timed_out);
 }
 
-BOOST_AUTO_TEST_CASE(a_host_that_does_not_answer_is_unreachable) {
+BOOST_AUTO_TEST_CASE(a_host_that_does_not_answer_is_unreachable, *needs_socket_filters()) {
   Scripted scripted({.dial_time = 200ms});
-  if (!needs(scripted.listener.fall_silent(), "permission to filter a socket")) return;
+  BOOST_REQUIRE(scripted.listener.fall_silent());
   for (const Timeout timeout : {Timeout(20ms), Timeout()}) {
     scripted.client.connect(scripted.qp, scripted.qualifier, "", timeout);
     scripted.client.ended(Ending::unreachable);
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(a_slow_tcp_connect_completes_on_the_managers_thread, Scripted) {
-  if (!needs(listener.fall_silent(), "permission to filter a socket")) return;
+BOOST_FIXTURE_TEST_CASE(a_slow_tcp_connect_completes_on_the_managers_thread, Scripted,
+                        *needs_socket_filters()) {
+  BOOST_REQUIRE(listener.fall_silent());
   client.connect(qp, qualifier, "late");
   const int unused = 0;
   ::setsockopt(listener.descriptor(), SOL_SOCKET, SO_DETACH_FILTER, &unused, sizeof unused);
@@ -134,18 +135,20 @@ BOOST_FIXTURE_TEST_CASE(a_slow_tcp_connect_completes_on_the_managers_thread, Scr
   client.established();
 }
 
-BOOST_AUTO_TEST_CASE(a_host_that_dies_before_it_replies_is_unreachable) {
+BOOST_AUTO_TEST_CASE(a_host_that_dies_before_it_replies_is_unreachable, *needs_socket_filters()) {
   Scripted scripted({}, {.local_address = loopback(), .peer_timeout = 1s});
   const RawSocket peer = scripted.connect();
-  if (!needs(peer.fall_silent(), "permission to filter a socket")) return;
+  BOOST_REQUIRE(peer.fall_silent());
   scripted.client.ended(Ending::unreachable);
 }
 
-BOOST_FIXTURE_TEST_CASE(no_route_is_an_event_and_a_bad_address_an_error, Scripted) {
+BOOST_FIXTURE_TEST_CASE(a_bad_address_is_an_error, Scripted) {
   client.peer = {};
   BOOST_TEST(error_of([&] { client.connect(qp, qualifier); }) == EAFNOSUPPORT);
+}
+
+BOOST_FIXTURE_TEST_CASE(no_route_is_an_event, Scripted, *needs_own_network()) {
   // In this program's own namespace there is only loopback, so no packet can leave.
-  if (!needs(has_own_network(), "a network namespace")) return;
   client.peer = address_of("203.0.113.1");
   client.connect(qp, qualifier);
   client.ended(Ending::unreachable);

@@ -12,42 +12,53 @@
 namespace dapple::cm::test {
 BOOST_AUTO_TEST_SUITE(driver_tests)
 
-BOOST_AUTO_TEST_CASE(rc_connects_and_disconnects_on_ipv4_and_ipv6) {
-  for (const char* host : {"127.0.0.1", "::1"}) {
-    RecordingQueuePair server_qp(1);
-    RecordingQueuePair client_qp(2);
-    Node server({}, {address_of(host)});
-    Node client({}, {address_of(host)});
-    const Qualifier qualifier = free_qualifier();
-    ListenerId listener{};
-    const int error = error_of([&] { listener = server.listen(qualifier); });
-    if (!needs(error != EAFNOSUPPORT && error != EADDRNOTAVAIL, "IPv6 on loopback")) continue;
+void connect_and_disconnect_on(const char* host) {
+  RecordingQueuePair server_qp(1);
+  RecordingQueuePair client_qp(2);
+  Node server({}, {address_of(host)});
+  Node client({}, {address_of(host)});
+  const Qualifier qualifier = free_qualifier();
+  const ListenerId listener = server.listen(qualifier);
 
-    client.peer = address_of(host).with_port(1);
-    const ConnectionId outgoing = client.connect(client_qp, qualifier, pattern(256));
-    const Event request = server.request();
-    BOOST_TEST(request.data == pattern(256));
-    BOOST_TEST(request.request.listener == listener);
-    BOOST_TEST(request.request.max_reply_data == 256U);
-    BOOST_TEST(to_string(request.request.remote_address) == host);
-    server.accept(request.connection, server_qp, pattern(255));
+  client.peer = address_of(host).with_port(1);
+  const ConnectionId outgoing = client.connect(client_qp, qualifier, pattern(256));
+  const Event request = server.request();
+  BOOST_TEST(request.data == pattern(256));
+  BOOST_TEST(request.request.listener == listener);
+  BOOST_TEST(request.request.max_reply_data == 256U);
+  BOOST_TEST(to_string(request.request.remote_address) == host);
+  server.accept(request.connection, server_qp, pattern(255));
 
-    const Event out = client.established();
-    const Event in = server.established();
-    BOOST_TEST(out.data == pattern(255));
-    BOOST_TEST(in.data == pattern(256));
-    BOOST_TEST(out.established.local_port == request.request.remote_address.port());
-    BOOST_TEST(out.established.path.remote_address.port() == port_of(qualifier));
-    BOOST_TEST(in.established.local_port == port_of(qualifier));
-    BOOST_TEST(client_qp.steps == "init rtr rts");
-    BOOST_TEST(server_qp.steps == "init rtr rts ready");
+  const Event out = client.established();
+  const Event in = server.established();
+  BOOST_TEST(out.data == pattern(255));
+  BOOST_TEST(in.data == pattern(256));
+  BOOST_TEST(out.established.local_port == request.request.remote_address.port());
+  BOOST_TEST(out.established.path.remote_address.port() == port_of(qualifier));
+  BOOST_TEST(in.established.local_port == port_of(qualifier));
+  BOOST_TEST(client_qp.steps == "init rtr rts");
+  BOOST_TEST(server_qp.steps == "init rtr rts ready");
 
-    client.close(outgoing);
-    BOOST_TEST(server.ended(Ending::disconnected).connection == request.connection);
-    client.close(outgoing);
-    BOOST_TEST(client.stays_quiet());
-    BOOST_TEST(server.logged(Topic::error) + server.logged(Topic::warning) == "");
-  }
+  client.close(outgoing);
+  BOOST_TEST(server.ended(Ending::disconnected).connection == request.connection);
+  client.close(outgoing);
+  BOOST_TEST(client.stays_quiet());
+  BOOST_TEST(server.logged(Topic::error) + server.logged(Topic::warning) == "");
+}
+
+bool has_ipv6_loopback() {
+  Node server({}, {address_of("::1")});
+  const int error = error_of([&] { server.listen(free_qualifier()); });
+  return error != EAFNOSUPPORT && error != EADDRNOTAVAIL;
+}
+
+BOOST_AUTO_TEST_CASE(rc_connects_and_disconnects_on_ipv4) {
+  connect_and_disconnect_on("127.0.0.1");
+}
+
+BOOST_AUTO_TEST_CASE(rc_connects_and_disconnects_on_ipv6,
+                     *dapple::test::skip_unless(has_ipv6_loopback, "it needs IPv6 on loopback")) {
+  connect_and_disconnect_on("::1");
 }
 
 BOOST_FIXTURE_TEST_CASE(psns_are_random, Pair) {
@@ -216,7 +227,8 @@ BOOST_FIXTURE_TEST_CASE(any_byte_end_or_reset_is_a_disconnect, Pair) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_silent_peer_breaks_the_connection_and_an_idle_one_does_not) {
+BOOST_AUTO_TEST_CASE(a_silent_peer_breaks_the_connection_and_an_idle_one_does_not,
+                     *needs_socket_filters()) {
   RecordingQueuePair qp;
   Node server({}, {.local_address = loopback(), .peer_timeout = 1s});
   const Qualifier qualifier = free_qualifier();
@@ -224,7 +236,7 @@ BOOST_AUTO_TEST_CASE(a_silent_peer_breaks_the_connection_and_an_idle_one_does_no
   const RawSocket idle = established_with_stock(server, qualifier, qp);
   ConnectionId id{};
   const RawSocket dead = established_with_stock(server, qualifier, qp, &id);
-  if (!needs(dead.fall_silent(), "permission to filter a socket")) return;
+  BOOST_REQUIRE(dead.fall_silent());
   BOOST_TEST(server.ended(Ending::broken).connection == id);
   BOOST_TEST(contains(server.logged(Topic::warning), "fell silent"));
   BOOST_TEST(server.stays_quiet(500ms));

@@ -83,9 +83,14 @@ extern "C" void __wrap___syslog_chk(int priority, int /*flag*/, const char* form
 
 bool has_own_network() { return own_network; }
 
-bool needs(bool available, const char* what) {
-  if (!available) BOOST_TEST_MESSAGE("SKIPPED: this test needs " << what);
-  return available;
+boost::unit_test::decorator::precondition needs_own_network() {
+  return dapple::test::skip_unless(has_own_network, "it needs a network namespace");
+}
+
+boost::unit_test::decorator::precondition needs_socket_filters() {
+  return dapple::test::skip_unless(
+      [] { return RawSocket(::socket(AF_INET, SOCK_STREAM, 0)).fall_silent(); },
+      "it needs permission to filter a socket");
 }
 
 Address address_of(const std::string& host) {

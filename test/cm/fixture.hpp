@@ -13,6 +13,7 @@
 #include "base/log.hpp"
 #include "cm/socket/limits.hpp"
 #include "samples.hpp"
+#include "support/skips.hpp"
 
 namespace dapple::cm::test {
 
@@ -30,9 +31,10 @@ inline std::uint16_t port_of(Qualifier qualifier) {
 Qualifier free_qualifier();
 std::size_t open_descriptors();
 bool eventually(const std::function<bool()>& condition);
-// False, with a message that the test is skipped, if `available` is false.
-bool needs(bool available, const char* what);
 bool has_own_network();
+// Decorators that skip a case, and say why.
+boost::unit_test::decorator::precondition needs_own_network();
+boost::unit_test::decorator::precondition needs_socket_filters();
 
 struct Event {
   enum class Kind : std::uint8_t { request, established, ended };

@@ -12,15 +12,18 @@
 namespace dapple::cm::test {
 BOOST_AUTO_TEST_SUITE(load_tests)
 
-bool may_open(std::size_t descriptors) {
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  return needs(files.rlim_cur >= descriptors + 100, "a higher descriptor limit (ulimit -n)");
+boost::unit_test::decorator::precondition needs_descriptors(std::size_t count) {
+  const auto allowed = [count] {
+    rlimit files{};
+    return ::getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur >= count + 100;
+  };
+  return dapple::test::skip_unless(allowed, "it needs a higher descriptor limit (ulimit -n)");
 }
 
-BOOST_FIXTURE_TEST_CASE(a_storm_of_2000_gets_through_a_queue_of_8, Pair) {
-  constexpr std::size_t kStorm = 2000;
-  if (!may_open(2 * kStorm)) return;
+constexpr std::size_t kStorm = 2000;
+
+BOOST_FIXTURE_TEST_CASE(a_storm_of_2000_gets_through_a_queue_of_8, Pair,
+                        *needs_descriptors(2 * kStorm)) {
   int room = 8;
   server.admit_with([&room](const Request&) {
     if (room == 0) return Admission::later;
@@ -62,9 +65,10 @@ BOOST_AUTO_TEST_CASE(the_backlog_is_as_long_as_the_system_allows) {
   BOOST_TEST(info.tcpi_sacked == std::min(allowed, 65535U));
 }
 
-BOOST_AUTO_TEST_CASE(idle_connections_cost_a_descriptor_and_little_else) {
-  constexpr std::size_t kCount = 2000;
-  if (!may_open(2 * kCount)) return;
+constexpr std::size_t kCount = 2000;
+
+BOOST_AUTO_TEST_CASE(idle_connections_cost_a_descriptor_and_little_else,
+                     *needs_descriptors(2 * kCount)) {
   Pair pair({.ready_time = 1h});
   pair.server.keeps_traces = pair.client.keeps_traces = false;
   const std::size_t descriptors = open_descriptors();

@@ -70,8 +70,7 @@ BOOST_FIXTURE_TEST_CASE(a_port_can_be_named_on_either_side, Pair) {
   BOOST_TEST(server.request().request.listener == common);
 }
 
-BOOST_FIXTURE_TEST_CASE(port_0_and_privileged_ports_work_for_anybody, Pair) {
-  if (!needs(has_own_network(), "a network namespace")) return;
+BOOST_FIXTURE_TEST_CASE(port_0_and_privileged_ports_work_for_anybody, Pair, *needs_own_network()) {
   const auto port_used_by = [this](Qualifier target) {
     client.connect(client_qp, target);
     server.accept(server.request().connection, server_qp);
@@ -110,34 +109,33 @@ BOOST_FIXTURE_TEST_CASE(our_outgoing_sockets_block_no_qualifier, Pair) {
 class FewPorts {
  public:
   FewPorts(int first, int last) {
-    works_ = has_own_network() && write("tcp_tw_reuse", "0") &&
-             write("ip_local_port_range", std::to_string(first) + " " + std::to_string(last));
+    BOOST_REQUIRE(has_own_network());
+    BOOST_REQUIRE(write("ip_local_port_range", std::to_string(first) + " " + std::to_string(last)));
   }
-  ~FewPorts() {
-    if (works_) write("ip_local_port_range", "32768 60999");
+  ~FewPorts() { write("ip_local_port_range", "32768 60999"); }
+
+  static boost::unit_test::decorator::precondition needed() {
+    return dapple::test::skip_unless([] { return has_own_network() && write("tcp_tw_reuse", "0"); },
+                                     "it needs a network namespace with sysctls");
   }
-  [[nodiscard]] bool works() const { return needs(works_, "a network namespace with sysctls"); }
 
  private:
   static bool write(const std::string& name, const std::string& value) {
     return static_cast<bool>(std::ofstream("/proc/sys/net/ipv4/" + name) << value << std::flush);
   }
-  bool works_ = false;
 };
 
-BOOST_AUTO_TEST_CASE(a_socket_that_connects_to_itself_is_not_a_peer) {
+BOOST_AUTO_TEST_CASE(a_socket_that_connects_to_itself_is_not_a_peer, *FewPorts::needed()) {
   Pair pair({.retry_time = 20ms});
   const Qualifier nobody = free_qualifier();
   const FewPorts only(port_of(nobody), port_of(nobody));
-  if (!only.works()) return;
   pair.client.connect(pair.client_qp, nobody);
   pair.client.ended(Ending::refused);
   BOOST_TEST(contains(pair.client.logged(Topic::warning), "nobody listens"));
 }
 
-BOOST_FIXTURE_TEST_CASE(no_ending_uses_up_ports, Pair) {
+BOOST_FIXTURE_TEST_CASE(no_ending_uses_up_ports, Pair, *FewPorts::needed()) {
   const FewPorts few(61000, 61015);
-  if (!few.works()) return;
   for (int cycle = 0; cycle < 100; ++cycle) {
     server_qp.own.type = client_qp.own.type = QpType::rc;
     client.close(establish().client);
@@ -152,10 +150,9 @@ BOOST_FIXTURE_TEST_CASE(no_ending_uses_up_ports, Pair) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(running_out_of_ports_names_the_remedy) {
+BOOST_AUTO_TEST_CASE(running_out_of_ports_names_the_remedy, *FewPorts::needed()) {
   Pair pair({.retry_time = 20ms});
   const FewPorts few(61100, 61101);
-  if (!few.works()) return;
   pair.establish();
   pair.establish();
   pair.client.connect(pair.client_qp, pair.qualifier);

@@ -5,6 +5,10 @@ add_dependencies(cpp_tests dapple_provider)
 set_source_files_properties(checksum.cpp PROPERTIES COMPILE_OPTIONS -O2)
 # The examples use only part of the headers, so the rest is checked for warnings here.
 dapple_strict(cpp_tests)
+if(DAPPLE_SANITIZE STREQUAL thread)
+  # Asio's fences add nothing to the lock that its handlers pass through, and GCC warns of each.
+  target_compile_definitions(cpp_tests PRIVATE BOOST_ASIO_DISABLE_FENCED_BLOCK)
+endif()
 
 add_executable(cpp_bench bench.cpp bench_raw.cpp)
 target_link_libraries(cpp_bench PRIVATE dat2 Boost::headers Threads::Threads)
@@ -18,11 +22,6 @@ set(sizes "")
 if(DAPPLE_SANITIZE)
   set(sizes ${small})
 endif()
-# These are the slowest tests to compile, so of the two sanitizer builds they are in one.
-set(labels sanitize)
-if(DAPPLE_SANITIZE STREQUAL thread)
-  set(labels "")
-endif()
 
 set(output_send_datagram "^hello\n$")
 set(output_datagram_echo "^one\ntwo\nthree\n$")
@@ -33,11 +32,12 @@ foreach(link shm tcp)
   set(device "DAPL_DEVICE=${link_${link}}")
   add_test(NAME cpp-${link} COMMAND cpp_tests)
   set_tests_properties(cpp-${link} PROPERTIES
-    ENVIRONMENT "${device};${sizes}" LABELS "${labels}" TIMEOUT 600)
+    ENVIRONMENT "${device};${sizes}" LABELS sanitize TIMEOUT 600)
   foreach(example send_datagram datagram_echo rdma_client http)
-    add_test(NAME cpp-example-${example}-${link} COMMAND example_${example})
+    add_test(NAME cpp-example-${example}-${link}
+      COMMAND "${expect_output}" 0 "${output_${example}}" $<TARGET_FILE:example_${example}>)
     set_tests_properties(cpp-example-${example}-${link} PROPERTIES
-      ENVIRONMENT "${device}" PASS_REGULAR_EXPRESSION "${output_${example}}" TIMEOUT 60)
+      ENVIRONMENT "${device}" TIMEOUT 60)
   endforeach()
 endforeach()
 

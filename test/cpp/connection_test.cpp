@@ -241,7 +241,7 @@ BOOST_FIXTURE_TEST_CASE(futures_and_deferred_are_tokens, Connected) {
   BOOST_TEST(written.get() == local.size());
 }
 
-BOOST_AUTO_TEST_CASE(a_killed_peer_resets_the_connection) {
+BOOST_AUTO_TEST_CASE(a_killed_peer_resets_the_connection, *needs_fork()) {
   Child child([](const Child::Announce& announce) {
     asio::io_context io;
     Listener listener(io);

@@ -341,7 +341,7 @@ BOOST_FIXTURE_TEST_CASE(peers_that_are_not_streams_are_refused, TwoAdapters) {
   run();
 }
 
-BOOST_AUTO_TEST_CASE(what_was_written_outlives_the_writers_process) {
+BOOST_AUTO_TEST_CASE(what_was_written_outlives_the_writers_process, *needs_fork()) {
   const std::string text = text_of(random_bytes(kMiB / 2));
   Child child([&](const Child::Announce& announce) {
     asio::io_context io;
@@ -359,7 +359,7 @@ BOOST_AUTO_TEST_CASE(what_was_written_outlives_the_writers_process) {
   CHECK_ERROR(error, asio::error::eof);
 }
 
-BOOST_AUTO_TEST_CASE(a_killed_peer_is_a_reset_and_never_an_end_of_file) {
+BOOST_AUTO_TEST_CASE(a_killed_peer_is_a_reset_and_never_an_end_of_file, *needs_fork()) {
   Child child([](const Child::Announce& announce) {
     asio::io_context io;
     StreamAcceptor acceptor(io);

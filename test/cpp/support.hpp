@@ -18,6 +18,9 @@
 #include <string>
 #include <vector>
 
+#include "support/process.hpp"
+#include "support/skips.hpp"
+
 namespace dapple::test {
 
 namespace asio = boost::asio;
@@ -115,6 +118,11 @@ struct Needs {
   }
   const char* attribute;
 };
+
+inline boost::unit_test::decorator::precondition needs_fork() {
+  return skip_unless([] { return !kThreadSanitizer; },
+                     "ThreadSanitizer cannot follow the threads of a forked child");
+}
 
 // A server in a process of its own. Start it before opening any adapter.
 class Child {

@@ -193,7 +193,8 @@ class Library(unittest.TestCase):
 
     def strerror(self, library, code):
         major, minor = ctypes.c_char_p(), ctypes.c_char_p()
-        result = library.dat_strerror(ctypes.c_uint32(code), ctypes.byref(major), ctypes.byref(minor))
+        result = library.dat_strerror(
+            ctypes.c_uint32(code), ctypes.byref(major), ctypes.byref(minor))
         return result, major.value, minor.value
 
     def test_error_names(self):
@@ -224,7 +225,8 @@ class Library(unittest.TestCase):
         key = b"recorder".ljust(256, b"\0") + bytes((ctypes.c_uint32 * 3)(2, 0, 0))
         self.assertEqual(self.ours.dat_registry_add_provider(table, key), 0)
         evd, ia = ctypes.c_void_p(), ctypes.c_void_p()
-        self.assertEqual(self.ours.dat_ia_openv(key, 8, ctypes.byref(evd), ctypes.byref(ia), 2, 0, 0), 0)
+        self.assertEqual(
+            self.ours.dat_ia_openv(key, 8, ctypes.byref(evd), ctypes.byref(ia), 2, 0, 0), 0)
         names = set(self.handle_calls()) - {"dat_ia_close", "dat_extension_op"}
         self.assertGreater(len(names), 70)
         for name in names:
@@ -235,7 +237,7 @@ class Library(unittest.TestCase):
             self.assertEqual(self.call(self.ours, name, handle, *rest), 0x1234, name)
             slot, words = seen.pop()
             self.assertEqual((slot, words[0]), (name[4:] + "_func", pointer))
-            self.assertEqual([w & 0xFFFFFFFF for w in words[1 : len(types)]], rest[: len(types) - 1])
+            self.assertEqual([w & 0xFFFFFFFF for w in words[1:len(types)]], rest[:len(types) - 1])
             if not takes_ia:
                 self.assertEqual(self.call(self.ours, name, ia.value) >> 16, 0x8005, name)
         self.assertEqual(self.call(self.ours, "dat_ia_close", ia.value), 0)

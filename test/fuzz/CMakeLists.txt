@@ -8,10 +8,10 @@ endif()
 
 add_custom_target(fuzzers)
 
-# dapple_fuzzer(NAME SOURCE...) builds bin/fuzz_NAME, as part of the target `fuzzers`, and a short
-# run of it. It compiles just the sources listed, so that all of them are instrumented and nothing
-# else need be built. Paths outside this folder start with ${PROJECT_SOURCE_DIR}.
-function(dapple_fuzzer name)
+# dapple_fuzzer(NAME RUNS SOURCE...) builds bin/fuzz_NAME, as part of the target `fuzzers`, and a
+# test that tries RUNS inputs, starting from corpus/NAME.txt. It compiles the sources listed, so that
+# all of them are instrumented. Paths outside this folder start with ${PROJECT_SOURCE_DIR}.
+function(dapple_fuzzer name runs)
   set(target fuzz_${name})
   set(sanitize -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
   add_executable(${target} ${ARGN})
@@ -21,14 +21,15 @@ function(dapple_fuzzer name)
   target_link_options(${target} PRIVATE ${sanitize})
   target_link_libraries(${target} PRIVATE Boost::headers Threads::Threads)
   add_dependencies(fuzzers ${target})
-  add_test(NAME ${target} COMMAND ${target} -max_total_time=5 -len_control=0)
-  set_tests_properties(${target} PROPERTIES LABELS fuzz TIMEOUT 120)
+  add_test(NAME ${target} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run" $<TARGET_FILE:${target}>
+    "${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name}.txt" -runs=${runs})
+  set_tests_properties(${target} PROPERTIES LABELS fuzz TIMEOUT 300)
 endfunction()
 
-dapple_fuzzer(handshake handshake.cpp
+dapple_fuzzer(handshake 150000 handshake.cpp
   "${PROJECT_SOURCE_DIR}/cm/socket/handshake.cpp" "${PROJECT_SOURCE_DIR}/cm/socket/wire.cpp")
 
-dapple_fuzzer(dat_conf dat_conf.cpp
+dapple_fuzzer(dat_conf 10000 dat_conf.cpp
   "${PROJECT_SOURCE_DIR}/dat/conf/parse.cpp" "${PROJECT_SOURCE_DIR}/dat/conf/text.cpp")
 target_include_directories(fuzz_dat_conf PRIVATE "${PROJECT_SOURCE_DIR}/dat/conf/include")
 # The two link fuzzers drive a whole soft device, which is compiled once for both.
@@ -39,6 +40,6 @@ target_compile_options(fuzzed_soft PRIVATE
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -O1 -g1)
 target_link_libraries(fuzzed_soft PUBLIC cm_socket)
 foreach(name frames ring)
-  dapple_fuzzer(${name} ${name}.cpp)
+  dapple_fuzzer(${name} 10000 ${name}.cpp)
   target_link_libraries(fuzz_${name} PRIVATE fuzzed_soft)
 endforeach()

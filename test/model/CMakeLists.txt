@@ -17,12 +17,11 @@ add_library(model_saboteur MODULE saboteur.c)
 target_link_libraries(model_saboteur PRIVATE dat_headers ${CMAKE_DL_LIBS})
 function(expect_model_to_notice fault complaint)
   dapple_adapter_test(NAME model.notices-${fault} ADAPTER "soft 1 netdev=lo" TIMEOUT 300
-    ENVIRONMENT "LD_PRELOAD=$<TARGET_FILE:model_saboteur>" DAPPLE_SABOTAGE=${fault}
-    COMMAND ${program} --run_test=model/one_connection)
-  set_tests_properties(model.notices-${fault} PROPERTIES
-    PASS_REGULAR_EXPRESSION "DAPPLE_MODEL_SEED=1, round [0-9]+, [^\n]*${complaint}")
+    COMMAND "${expect_output}" 201 "DAPPLE_MODEL_SEED=1, round [0-9]+, .*${complaint}"
+            env "LD_PRELOAD=$<TARGET_FILE:model_saboteur>" DAPPLE_SABOTAGE=${fault}
+            ${program} --run_test=model/one_connection)
 endfunction()
-expect_model_to_notice(flipped-bit "the peer's step [0-9]+[^\n]*: byte 0 of")
+expect_model_to_notice(flipped-bit "the peer's step [0-9]+.*: byte 0 of")
 expect_model_to_notice(extra-event "is out of turn")
-expect_model_to_notice(lost-read "step [0-9]+[^\n]*: byte [0-9]+ of [0-9]+ is 0,")
+expect_model_to_notice(lost-read "step [0-9]+.*: byte [0-9]+ of [0-9]+ is 0,")
 expect_model_to_notice(swapped-segments ": byte [0-9]+ of")

@@ -2,6 +2,7 @@
 //
 // DAPPLE_MODEL_SEED and DAPPLE_MODEL_ROUNDS choose another run, or a longer one. A seed fixes the
 // operations but not the timing, so a race may take several runs to show again.
+// DAPPLE_MODEL_PEER_LIBRARIES names a folder with another version of Dapple for the other process.
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -133,7 +134,10 @@ const Role kOtherEnd{"other end", [](const Channel& test) {
 
 void play_with_another_process(const Run& run) {
   Node node;
-  Peer peer(kOtherEnd);
+  const char* libraries = std::getenv("DAPPLE_MODEL_PEER_LIBRARIES");
+  Peer peer(kOtherEnd, libraries != nullptr
+                           ? std::vector{std::string("LD_LIBRARY_PATH=") + libraries}
+                           : std::vector<std::string>{});
   peer.tell(run);
   End(node, run, 0, peer).play();
   peer.finish();

@@ -5,7 +5,7 @@ target_include_directories(test_support PUBLIC "${PROJECT_SOURCE_DIR}/test")
 target_link_libraries(test_support PUBLIC dat2 dat_headers Threads::Threads)
 target_compile_options(test_support PRIVATE -O1)
 
-add_library(suite_main OBJECT main.cpp)
+add_library(suite_main OBJECT main.cpp skips.cpp)
 target_link_libraries(suite_main PUBLIC test_support Boost::unit_test_framework)
 target_compile_options(suite_main PUBLIC -O0)
 

@@ -52,14 +52,10 @@ bool initialise_suite() {
 }  // namespace
 
 unit::decorator::precondition needs(Need need) {
-  return unit::decorator::precondition([need](unit::test_unit_id id) {
+  return unit::decorator::precondition([need](unit::test_unit_id /*test*/) {
     const char* obstacle = obstacle_to(need);
     boost::test_tools::assertion_result result(obstacle == nullptr);
-    if (obstacle != nullptr) {
-      result.message() << obstacle;
-      std::cout << "skipped " << unit::framework::get(id, unit::TUT_ANY).p_name.get() << ": "
-                << obstacle << std::endl;
-    }
+    if (obstacle != nullptr) result.message() << obstacle;
     return result;
   });
 }

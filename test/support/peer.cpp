@@ -7,9 +7,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <thread>
 #include <utility>
@@ -64,11 +66,14 @@ std::optional<int> play_role() {
 
 Peer::Peer(const Role& role, std::vector<std::string> environment) : Channel(-1) {
   environment.push_back(std::string("DAPPLE_TEST_ROLE=") + role.name);
-  // getenv takes the first match, so the overrides go first.
   std::vector<char*> variables;
   variables.reserve(environment.size());
   for (std::string& variable : environment) variables.push_back(variable.data());
-  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string_view name(*variable, std::strcspn(*variable, "=") + 1);
+    const auto overrides = [name](const std::string& ours) { return ours.starts_with(name); };
+    if (std::ranges::none_of(environment, overrides)) variables.push_back(*variable);
+  }
   variables.push_back(nullptr);
 
   int ends[2];

@@ -33,11 +33,17 @@ function(dapple_guest_test)
     LABELS guest FIXTURES_REQUIRED guest SKIP_RETURN_CODE 77 TIMEOUT 3600)
 endfunction()
 
+# Names a test that makes something for tests in the guest, and so must finish before it boots.
+function(dapple_guest_runs_after test)
+  set_property(GLOBAL APPEND PROPERTY DAPPLE_GUEST_AFTER ${test})
+endfunction()
+
 # Call once, after the last dapple_guest_test.
 function(dapple_guest_fixture)
   get_property(tests GLOBAL PROPERTY DAPPLE_GUEST_LIST)
   file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/test/guest/list" CONTENT "${tests}")
   add_test(NAME guest-boot COMMAND "${PROJECT_SOURCE_DIR}/test/vm/guest-tests" boot "${PROJECT_BINARY_DIR}")
-  set_tests_properties(guest-boot PROPERTIES
+  get_property(earlier GLOBAL PROPERTY DAPPLE_GUEST_AFTER)
+  set_tests_properties(guest-boot PROPERTIES DEPENDS "${earlier}"
     LABELS guest FIXTURES_SETUP guest SKIP_RETURN_CODE 77 TIMEOUT 3600 PROCESSORS 2)
 endfunction()
