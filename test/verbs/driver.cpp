@@ -31,6 +31,9 @@ struct Shared {
   ibv_context* failed_device = nullptr;
   std::optional<ibv_event_type> failure;
   int alarm = -1;
+  std::optional<ibv_async_event> added_event;
+  ibv_qp* unacknowledged = nullptr;
+  std::function<int()> before_connect;
 };
 
 Shared& shared() {
@@ -82,6 +85,16 @@ void refuse_next_request(ibv_context& device, int error) {
     queue_pair->context->ops.post_send = post;
     return pending;
   };
+}
+
+void add_async_event(ibv_qp& queue_pair, ibv_event_type type) {
+  const std::lock_guard guard(shared().mutex);
+  shared().added_event = {.element = {.qp = &queue_pair}, .event_type = type};
+}
+
+void before_each_connect(std::function<int()> action) {
+  const std::lock_guard guard(shared().mutex);
+  shared().before_connect = std::move(action);
 }
 
 DeviceFailure::DeviceFailure(ibv_context& device, std::optional<ibv_event_type> event) {
@@ -136,6 +149,12 @@ int ibv_get_async_event(ibv_context* device, ibv_async_event* event) {
   static auto* const get =
       original<decltype(ibv_get_async_event)>("ibv_get_async_event", "IBVERBS_1.1");
   const std::lock_guard guard(shared().mutex);
+  if (auto& added = shared().added_event; added && added->element.qp->context == device) {
+    *event = *added;
+    added.reset();
+    shared().unacknowledged = event->element.qp;
+    return 0;
+  }
   if (device != shared().failed_device) return get(device, event);
   eventfd_t count = 0;
   const bool first = eventfd_read(shared().alarm, &count) == 0;
@@ -152,8 +171,22 @@ int ibv_get_async_event(ibv_context* device, ibv_async_event* event) {
 void ibv_ack_async_event(ibv_async_event* event) {
   static auto* const acknowledge =
       original<decltype(ibv_ack_async_event)>("ibv_ack_async_event", "IBVERBS_1.1");
-  // A made-up event has no object to count it against.
-  if (event->element.cq != nullptr) acknowledge(event);
+  // A made-up event must not be counted against an object.
+  const std::lock_guard guard(shared().mutex);
+  if (event->element.qp == nullptr) return;
+  if (event->element.qp != shared().unacknowledged) return acknowledge(event);
+  shared().unacknowledged = nullptr;
+}
+
+int rdma_connect(rdma_cm_id* id, rdma_conn_param* request) {
+  static auto* const connect = original<decltype(rdma_connect)>("rdma_connect", "RDMACM_1.0");
+  std::unique_lock guard(shared().mutex);
+  const std::function<int()> action = shared().before_connect;
+  guard.unlock();
+  const int error = action ? action() : 0;
+  if (error == 0) return connect(id, request);
+  errno = error;
+  return -1;
 }
 
 int rdma_listen(rdma_cm_id* id, int backlog) {

@@ -22,6 +22,11 @@ Address newest_listener();
 void before_next_receive(ibv_context& device, std::function<int()> action);
 void refuse_next_request(ibv_context& device, int error);
 
+// The queue pair gets this event when its adapter next reads events for a reason of its own.
+void add_async_event(ibv_qp& queue_pair, ibv_event_type type);
+// Runs `action` in place of each rdma_connect, which goes ahead unless it gives an errno.
+void before_each_connect(std::function<int()> action);
+
 // While this lives, the device changes no queue pair's state, and so flushes nothing.
 class DeviceFailure {
  public:

@@ -1,6 +1,7 @@
 // Peers that die, stop or stray at moments that only iWARP has. For siw0, in the guest.
 #include <rdma/rdma_cma.h>
 
+#include <atomic>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -259,6 +260,105 @@ BOOST_AUTO_TEST_CASE(strays_at_the_listener_of_an_accept_do_not_keep_the_request
   // The kernel drops a silent connection after ten seconds.
   check(Clock::now() - start < 5s, "the accept waited for the silent stray");
   check(!is_listening(address), "the listener outlived the accept");
+}
+
+// Steers this process's calls of rdma_connect while it lives.
+struct ConnectHook {
+  explicit ConnectHook(std::function<int()> action) { before_each_connect(std::move(action)); }
+  ConnectHook(const ConnectHook&) = delete;
+  ~ConnectHook() { before_each_connect(nullptr); }
+};
+
+BOOST_AUTO_TEST_CASE(a_requester_that_finds_the_listener_gone_is_given_another) {
+  std::atomic<int> calls = 0;
+  const ConnectHook hook([&] { return ++calls <= 2 ? ECONNREFUSED : 0; });
+  Pair pair;
+  expect_delivery(pair.left, pair.a, pair.right, pair.b);
+  equal(calls.load(), 3);
+}
+
+BOOST_AUTO_TEST_CASE(a_port_that_always_refuses_breaks_the_connection_and_is_named) {
+  const ConnectHook hook([] { return ECONNREFUSED; });
+  const std::string text = diagnostics_of([] {
+    const Pair pair;
+    expect_event(pair.a.connection, DAT_CONNECTION_EVENT_BROKEN);
+    expect_event(pair.b.connection, DAT_CONNECTION_EVENT_BROKEN);
+  });
+  expect_words(text, {"connecting iWARP", std::to_string(newest_listener().port()).c_str(), "refused"});
+}
+
+// A second connection of a pair, whose rdma_connect is held up until `proceed` is set.
+struct SlowConnect {
+  SlowConnect() {
+    expect_delivery(pair.left, pair.a, pair.right, pair.b);
+    hook.emplace([this] {
+      entered = true;
+      for (const auto end = Clock::now() + 2 * kPatience; !proceed && Clock::now() < end;) {
+        std::this_thread::sleep_for(1ms);
+      }
+      return 0;
+    });
+    join(requester, acceptor, pair.listener);
+    eventually([this] { return entered.load(); });
+  }
+  SlowConnect(const SlowConnect&) = delete;
+  ~SlowConnect() { proceed = true; }
+
+  std::atomic<bool> entered = false;
+  std::atomic<bool> proceed = false;
+  Pair pair;
+  Endpoint requester = pair.left.sibling(pair.a);
+  Endpoint acceptor = pair.right.sibling(pair.b);
+  std::optional<ConnectHook> hook;
+};
+
+BOOST_AUTO_TEST_CASE(a_connect_that_waits_in_the_driver_holds_up_no_other_connection) {
+  SlowConnect scene;
+  const auto start = Clock::now();
+  expect_delivery(scene.pair.left, scene.pair.a, scene.pair.right, scene.pair.b);
+  check(Clock::now() - start < kPatience, "the message waited for the connect");
+  scene.proceed = true;
+  expect_delivery(scene.pair.left, scene.requester, scene.pair.right, scene.acceptor);
+}
+
+BOOST_AUTO_TEST_CASE(the_listener_of_an_abandoned_accept_closes_by_itself) {
+  const SlowConnect scene;
+  const Address address = newest_listener();
+  require(is_listening(address), "the accept opened no listener");
+  ok(dat_ep_free(scene.acceptor.handle));
+  eventually([&] { return !is_listening(address); });
+}
+
+BOOST_AUTO_TEST_CASE(no_reset_waits_for_an_acceptor_that_has_left) {
+  const Pair pair;
+  for (int round = 0; round < 40; ++round) {
+    std::this_thread::sleep_for(round * 100us);
+    const auto start = Clock::now();
+    ok(pair.b.disconnect());
+    for (const Endpoint& endpoint : {pair.b, pair.a}) {
+      expect_event(endpoint.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
+      ok(dat_ep_reset(endpoint.handle));
+    }
+    // A request that is left unanswered takes ten seconds to fail.
+    require(Clock::now() - start < 9s, "the requester waited for iWARP's timeout");
+    join(pair.a, pair.b, pair.listener);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_refused_write_gets_its_error_although_a_read_response_failed_too) {
+  Node left;
+  Node right;
+  const Endpoint target = right.endpoint();
+  const Endpoint writer = left.endpoint();
+  ibv_qp& queue_pair = newest_queue_pair();
+  join(writer, target, right.listen());
+  expect_delivery(left, writer, right, target);
+  const Buffer source = left.buffer(64);
+  const Buffer closed = right.buffer(64, kLocalRights);
+  add_async_event(queue_pair, IBV_EVENT_QP_REQ_ERR);
+  ok(writer.write(source.all(), closed.remote(), 1));
+  expect_status(writer.requests, 1, DAT_DTO_ERR_REMOTE_ACCESS);
+  expect_event(writer.connection, DAT_CONNECTION_EVENT_BROKEN);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -21,7 +21,7 @@ IwarpQueuePair::~IwarpQueuePair() {
   receives_.abandon([](std::uint64_t /*cookie*/) {});
   down_ = true;
   stop_hardware();
-  say_farewell();
+  announce_end();
   socket_.close();
   connection_.release();
   destroy_hardware();
@@ -36,9 +36,10 @@ cm::QpInfo IwarpQueuePair::info() const {
   IwarpOffer offer;
   offer.shared_receives = shared_ != nullptr ? 1 : 0;
   offer.reads_served = reads_served();
+  offer.features = IwarpOffer::kListensAgain;
   offer.port = connection_.port();
   offer.token = connection_.token();
-  requests_.describe_gauge(offer);
+  requests_.describe_credits(offer);
   cm::QpInfo info = basic_info();
   info.gid = to_gid(connector_.local().address);
   info.device_data = std::bit_cast<decltype(info.device_data)>(offer);
@@ -68,6 +69,7 @@ void IwarpQueuePair::to_rtr(const cm::Path& path) {
   remote_address_ = path.remote_address;
   peer_address_ = to_address(path.remote.gid, connector_.local().index).with_port(peer.port);
   peer_token_ = peer.token;
+  peer_listens_again_ = (peer.features & IwarpOffer::kListensAgain) != 0;
   if (role_ == cm::Role::acceptor) connection_.expect(terms_);
 }
 
@@ -92,7 +94,7 @@ void IwarpQueuePair::open_step() noexcept {
   const bool acceptor = role_ == cm::Role::acceptor;
   if (!told_ready_ && (acceptor || requests_.heard_peer())) {
     told_ready_ = true;
-    socket_.send(acceptor ? NoteKind::accepted : NoteKind::opened);
+    socket_.send(acceptor ? ControlKind::accepted : ControlKind::opened);
   }
   if (peer_ready_ && (requests_.advance() || !told_ready_)) attend_later();
 }
@@ -103,48 +105,63 @@ void IwarpQueuePair::on_attached() noexcept {
   open_step();
 }
 
-void IwarpQueuePair::on_note(const Note& note) noexcept {
-  if (verdict_ != Verdict::none) return;
-  switch (note.kind) {
-    case NoteKind::accepted:
-    case NoteKind::opened:
+bool IwarpQueuePair::ask_for_listener() noexcept {
+  if (peer_listens_again_) socket_.send(ControlKind::listen_again);
+  return peer_listens_again_;
+}
+
+void IwarpQueuePair::on_control(const ControlMessage& message) noexcept {
+  if (peer_end_ != PeerEnd::unknown) return;
+  switch (message.kind) {
+    case ControlKind::accepted:
+    case ControlKind::opened:
       peer_ready_ = true;
       open_step();
       break;
-    case NoteKind::ask:
-    case NoteKind::give_back:
+    case ControlKind::ask:
+    case ControlKind::give_back:
       if (shared_ == nullptr || stopped_) break;
-      if (note.kind == NoteKind::ask) {
-        srq().bank().ask(*this, note.messages);
+      if (message.kind == ControlKind::ask) {
+        srq().bank().ask(*this, message.value);
       } else {
-        srq().bank().give_back(*this, note.messages);
+        srq().bank().give_back(*this, message.value);
       }
       srq().distribute();
       break;
-    case NoteKind::grant: requests_.accept_grant(note.messages); break;
-    case NoteKind::recall: requests_.answer_recall(); break;
-    case NoteKind::closed:
-    case NoteKind::failed: peer_messages_received_ = note.messages; [[fallthrough]];
+    case ControlKind::grant: requests_.accept_grant(message.value); break;
+    case ControlKind::recall: requests_.answer_recall(); break;
+    case ControlKind::listen_again:
+      if (connection_.listen_again()) socket_.send(ControlKind::listening, connection_.port());
+      break;
+    case ControlKind::listening:
+      connection_.retry_at(static_cast<std::uint16_t>(message.value));
+      break;
+    case ControlKind::closed:
+    case ControlKind::failed:
+      peer_messages_received_ = message.value;
+      not_peers_read_ = (message.flags & ControlMessage::kNotMyRead) != 0;
+      [[fallthrough]];
     default:
-      verdict_ = note.kind == NoteKind::closed ? Verdict::closed : Verdict::failed;
+      peer_end_ = message.kind == ControlKind::closed ? PeerEnd::closed : PeerEnd::failed;
       attend_soon();
   }
 }
 
 void IwarpQueuePair::on_socket_closed(bool orderly) noexcept {
-  if (verdict_ == Verdict::none) verdict_ = orderly ? Verdict::closed : Verdict::silent;
+  if (peer_end_ == PeerEnd::unknown) peer_end_ = orderly ? PeerEnd::closed : PeerEnd::silent;
   attend_soon();
 }
 
 void IwarpQueuePair::evict() noexcept {
   keep_first_cause("recalling shared receives",
                    "the peer kept other senders waiting for DAPL_PEER_TIMEOUT_MS");
-  if (verdict_ == Verdict::none) verdict_ = Verdict::silent;
+  if (peer_end_ == PeerEnd::unknown) peer_end_ = PeerEnd::silent;
   attend_soon();
 }
 
 void IwarpQueuePair::on_async_event(ibv_event_type event) noexcept {
-  peer_at_fault_ |= event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_QP_REQ_ERR;
+  refused_request_ |= event == IBV_EVENT_QP_ACCESS_ERR;
+  failed_read_response_ |= event == IBV_EVENT_QP_REQ_ERR;
   QueuePairBase::on_async_event(event);
 }
 
@@ -171,7 +188,7 @@ void IwarpQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
     completion.status = DAT_DTO_ERR_BAD_RESPONSE;
   }
   if (completion.status != DAT_DTO_SUCCESS) {
-    peer_at_fault_ |= completion.status != DAT_DTO_ERR_FLUSHED;
+    refused_request_ |= completion.status != DAT_DTO_ERR_FLUSHED;
     report_receive(completion);
     note_cause("a receive", result.status == IBV_WC_SUCCESS ? IBV_WC_BAD_RESP_ERR : result.status);
     on_work_failed();
@@ -187,7 +204,7 @@ void IwarpQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
     completion.length = frame->written;
   }
   report_receive(completion);
-  requests_.note_peer_gauge(frame->receives);
+  requests_.update_credits(frame->receives);
 }
 
 std::uint32_t IwarpQueuePair::pending_requests() noexcept {
@@ -203,8 +220,8 @@ void IwarpQueuePair::drain() noexcept {
 
 void IwarpQueuePair::attend() noexcept {
   if (!down_) poll_send_cq();
-  if (!down_ && (failed_ || verdict_ != Verdict::none)) {
-    await_verdict();
+  if (!down_ && (failed_ || peer_end_ != PeerEnd::unknown)) {
+    await_peer_end();
     return;
   }
   open_step();
@@ -216,20 +233,20 @@ void IwarpQueuePair::attend() noexcept {
   }
 }
 
-void IwarpQueuePair::await_verdict() noexcept {
-  constexpr std::chrono::seconds kVerdictLimit{5};
+void IwarpQueuePair::await_peer_end() noexcept {
+  constexpr std::chrono::seconds kPeerEndLimit{5};
   // Until then the connection manager has the socket, and the last word. But on a dead device only
   // an accept that is under way has anything more to hear from it.
   if (!adopted_ && (role_ == cm::Role::acceptor || !port_.is_dead())) return;
   const auto now = std::chrono::steady_clock::now();
-  if (!verdict_deadline_) verdict_deadline_ = now + kVerdictLimit;
-  if (verdict_ == Verdict::none && now < *verdict_deadline_ && !port_.is_dead()) {
+  if (!peer_end_deadline_) peer_end_deadline_ = now + kPeerEndLimit;
+  if (peer_end_ == PeerEnd::unknown && now < *peer_end_deadline_ && !port_.is_dead()) {
     stop_hardware();
-    say_farewell();
+    announce_end();
     attend_later();
     return;
   }
-  const bool orderly = verdict_ == Verdict::closed;
+  const bool orderly = peer_end_ == PeerEnd::closed;
   if (!orderly && !connection_.problem().empty()) {
     log(Topic::error, "the iWARP connection with ", to_string(peer_address_),
         " was not made: ", connection_.problem());
@@ -253,7 +270,7 @@ void IwarpQueuePair::linger() noexcept {
       [this] {
         poll_send_cq();
         socket_.on_readable();
-        return requests_.is_quiet() || failed_ || verdict_ != Verdict::none;
+        return requests_.is_quiet() || failed_ || peer_end_ != PeerEnd::unknown;
       },
       kLingerLimit);
 }
@@ -273,22 +290,33 @@ void IwarpQueuePair::stop_hardware() noexcept {
   srq().distribute();
 }
 
-void IwarpQueuePair::say_farewell() noexcept {
-  if (std::exchange(said_farewell_, true)) return;
-  socket_.send(verdict_deadline_ && failed_ ? NoteKind::failed : NoteKind::closed,
-               messages_received_);
+void IwarpQueuePair::announce_end() noexcept {
+  if (std::exchange(announced_end_, true)) return;
+  if (!peer_end_deadline_ || !failed_) return socket_.send(ControlKind::closed, messages_received_);
+  port_.read_events();
+  const bool not_my_read = !requests_.has_reads() || refused_request_ || failed_read_response_;
+  socket_.send(ControlKind::failed, messages_received_,
+               not_my_read ? ControlMessage::kNotMyRead : 0);
+}
+
+// iWARP tells a requester nothing, so it is at fault unless it has seen that the peer was.
+// Soft-iWARP raises QP_REQ_ERR for any read response that it cannot send: that may be a bad read,
+// or a good one whose sender has just closed the connection over a request of ours.
+bool IwarpQueuePair::peer_refused_request() const {
+  const bool refused_read = failed_read_response_ && !not_peers_read_;
+  return peer_end_ == PeerEnd::failed && !refused_request_ && !refused_read;
 }
 
 void IwarpQueuePair::shut_down() noexcept {
   if (down_) return;
-  if (!failed_ && verdict_ == Verdict::none) linger();
+  if (!failed_ && peer_end_ == PeerEnd::unknown) linger();
   down_ = true;
   draining_ = false;
   stop_hardware();
-  say_farewell();
+  announce_end();
   socket_.close();
-  if (verdict_ == Verdict::failed) port_.read_events();
-  requests_.abandon(peer_messages_received_, verdict_ == Verdict::failed && !peer_at_fault_);
+  if (peer_end_ == PeerEnd::failed) port_.read_events();
+  requests_.abandon(peer_messages_received_, peer_refused_request());
   flush_remaining_receives();
 }
 

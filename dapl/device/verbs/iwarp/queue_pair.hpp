@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "device/verbs/iwarp/connector.hpp"
-#include "device/verbs/iwarp/note_socket.hpp"
+#include "device/verbs/iwarp/control_socket.hpp"
 #include "device/verbs/iwarp/request_queue.hpp"
 #include "device/verbs/iwarp/shared_queue.hpp"
 #include "device/verbs/queue_pair.hpp"
@@ -17,8 +17,8 @@
 namespace dapple::device::verbs {
 
 class IwarpQueuePair final : public QueuePairBase,
-                             private IwarpConnection::Listener,
-                             private NoteSocket::Listener,
+                             private IwarpConnection::Observer,
+                             private ControlSocket::Observer,
                              private CreditAccount {
  public:
   IwarpQueuePair(Domain& domain, IwarpConnector& connector, const QueuePairSpec& spec);
@@ -45,8 +45,8 @@ class IwarpQueuePair final : public QueuePairBase,
   [[nodiscard]] std::uint32_t pending_requests() noexcept override;
 
  private:
-  // What became of the peer.
-  enum class Verdict : std::uint8_t { none, closed, failed, silent };
+  // How the peer says that the connection ended.
+  enum class PeerEnd : std::uint8_t { unknown, closed, failed, silent };
 
   void on_receive(const Receive& receive, const ibv_wc& result,
                   const std::byte* header) noexcept override;
@@ -54,23 +54,27 @@ class IwarpQueuePair final : public QueuePairBase,
   void on_async_event(ibv_event_type event) noexcept override;
   void on_attached() noexcept override;
   void on_connection_lost() noexcept override { on_work_failed(); }
-  void on_note(const Note& note) noexcept override;
+  bool ask_for_listener() noexcept override;
+  void on_control(const ControlMessage& message) noexcept override;
   void on_socket_closed(bool orderly) noexcept override;
-  void send_grant(std::uint32_t total) noexcept override { socket_.send(NoteKind::grant, total); }
-  void send_recall() noexcept override { socket_.send(NoteKind::recall); }
+  void send_grant(std::uint32_t total) noexcept override {
+    socket_.send(ControlKind::grant, total);
+  }
+  void send_recall() noexcept override { socket_.send(ControlKind::recall); }
   void evict() noexcept override;
   void attend() noexcept override;
 
   [[nodiscard]] IwarpSharedQueue& srq() const { return static_cast<IwarpSharedQueue&>(*shared_); }
   [[nodiscard]] std::uint8_t reads_served() const;
   void open_step() noexcept;
-  void await_verdict() noexcept;
+  void await_peer_end() noexcept;
   void linger() noexcept;
   void stop_hardware() noexcept;
-  void say_farewell() noexcept;
+  void announce_end() noexcept;
+  [[nodiscard]] bool peer_refused_request() const;
 
   IwarpConnector& connector_;
-  NoteSocket socket_;
+  ControlSocket socket_;
   IwarpRequestQueue requests_;
   IwarpConnection connection_;
   IwarpConnection::Terms terms_;
@@ -79,16 +83,19 @@ class IwarpQueuePair final : public QueuePairBase,
   cm::Role role_ = cm::Role::requester;
   std::uint32_t messages_received_ = 0;
   std::optional<std::uint32_t> peer_messages_received_;
-  std::optional<std::chrono::steady_clock::time_point> verdict_deadline_;
-  Verdict verdict_ = Verdict::none;
+  std::optional<std::chrono::steady_clock::time_point> peer_end_deadline_;
+  PeerEnd peer_end_ = PeerEnd::unknown;
   bool adopted_ = false;
   bool attached_ = false;
   bool peer_ready_ = false;
   bool told_ready_ = false;
-  bool peer_at_fault_ = false;
+  bool peer_listens_again_ = false;
+  bool refused_request_ = false;       // the adapter refused one of the peer's
+  bool failed_read_response_ = false;  // it refused a read, or could not send the answer
+  bool not_peers_read_ = false;        // the peer sent ControlMessage::kNotMyRead
   bool draining_ = false;
   bool stopped_ = false;
-  bool said_farewell_ = false;
+  bool announced_end_ = false;
 };
 
 }  // namespace dapple::device::verbs

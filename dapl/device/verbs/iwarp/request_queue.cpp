@@ -11,8 +11,8 @@ namespace dapple::device::verbs {
 namespace {
 
 constexpr std::uint32_t kMostIssued = 2048;
-constexpr std::uint32_t kOwnGauge = 0;
-constexpr std::uint32_t kPeerGauge = 1;
+constexpr std::uint32_t kOwnCounter = 0;
+constexpr std::uint32_t kPeerCounter = 1;
 
 bool uses_receive(Opcode opcode) { return opcode != Opcode::write && opcode != Opcode::read; }
 
@@ -41,7 +41,7 @@ std::uint32_t IwarpRequestQueue::slots_for(const Port& port, const QueuePairSpec
   return std::min(wanted, port.largest_work_queue());
 }
 
-IwarpRequestQueue::IwarpRequestQueue(RequestHost& host, NoteSocket& socket, Domain& domain,
+IwarpRequestQueue::IwarpRequestQueue(RequestHost& host, ControlSocket& socket, Domain& domain,
                                      const QueuePairSpec& spec)
     : host_(host),
       socket_(socket),
@@ -52,21 +52,21 @@ IwarpRequestQueue::IwarpRequestQueue(RequestHost& host, NoteSocket& socket, Doma
       issued_(std::min(depth_, kMostIssued)),
       slot_mask_(std::bit_ceil(std::min(depth_, kMostIssued)) - 1),
       headers_(domain, slot_mask_ + 1, sizeof(FrameHeader), 0),
-      gauges_(domain, 2, kGaugeReadSize,
-              IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE) {
+      counters_(domain, 2, kCreditReadSize,
+                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE) {
   publish_receives(0);
 }
 
-void IwarpRequestQueue::describe_gauge(IwarpOffer& offer) const {
-  offer.gauge_address = gauges_.segment(kOwnGauge, 0).virtual_address;
-  offer.gauge_key = gauges_.remote_key();
+void IwarpRequestQueue::describe_credits(IwarpOffer& offer) const {
+  offer.credit_address = counters_.segment(kOwnCounter, 0).virtual_address;
+  offer.credit_key = counters_.remote_key();
 }
 
 void IwarpRequestQueue::publish_receives(std::uint32_t count) noexcept {
   own_receives_ = count;
-  const auto gauge = std::bit_cast<std::uint64_t>(ReceiveGauge{count, ~count});
+  const auto counter = std::bit_cast<std::uint64_t>(CreditCounter{count, ~count});
   // Released, so that the adapter sees the receive before the peer hears of it.
-  __atomic_store_n(reinterpret_cast<std::uint64_t*>(gauges_.slot(kOwnGauge)), gauge,
+  __atomic_store_n(reinterpret_cast<std::uint64_t*>(counters_.slot(kOwnCounter)), counter,
                    __ATOMIC_RELEASE);
 }
 
@@ -82,7 +82,7 @@ void IwarpRequestQueue::open() noexcept {
   release_held();
 }
 
-void IwarpRequestQueue::note_peer_gauge(std::uint32_t count) noexcept {
+void IwarpRequestQueue::update_credits(std::uint32_t count) noexcept {
   if (peer_.shared_receives == 0 && is_after(count, peer_receives_)) accept_grant(count);
 }
 
@@ -94,7 +94,7 @@ void IwarpRequestQueue::accept_grant(std::uint32_t total) noexcept {
 }
 
 void IwarpRequestQueue::answer_recall() noexcept {
-  socket_.send(NoteKind::give_back, messages_sent_);
+  socket_.send(ControlKind::give_back, messages_sent_);
   accept_grant(messages_sent_);
 }
 
@@ -142,7 +142,7 @@ bool IwarpRequestQueue::has_room_for(const Request& request) const {
   }
   // The fence is ours, since Soft-iWARP refuses one on a read.
   const bool fenced = (request.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG) != 0;
-  return !fenced || reads_.size() == confirmations_;
+  return !fenced || !has_reads();
 }
 
 void IwarpRequestQueue::issue(const Request& request) {
@@ -214,9 +214,10 @@ void IwarpRequestQueue::issue_reads(const Request& request) {
     sinks.at(count++).lmr_context = domain_.read_sink_key(segment.lmr_context);
   }
   if (count == 0) {
-    // Soft-iWARP fails a read of nothing, so one of the gauge keeps its place in the order.
-    issue_read(gauges_.segment(kPeerGauge, kGaugeReadSize), peer_.gauge_address, peer_.gauge_key,
-               {requests_issued_ + 1, work_issued_ + 1, false});
+    // Soft-iWARP fails a read of nothing, so one of the credit counter keeps its place in the
+    // order.
+    issue_read(counters_.segment(kPeerCounter, kCreditReadSize), peer_.credit_address,
+               peer_.credit_key, {requests_issued_ + 1, work_issued_ + 1, false});
   }
   std::uint64_t address = request.remote_address;
   for (std::uint32_t i = 0; i < count; ++i) {
@@ -245,8 +246,8 @@ void IwarpRequestQueue::confirm() noexcept {
     return;
   }
   ++confirmations_;
-  issue_read(gauges_.segment(kPeerGauge, kGaugeReadSize), peer_.gauge_address, peer_.gauge_key,
-             {requests_issued_, work_issued_ + 1, true});
+  issue_read(counters_.segment(kPeerCounter, kCreditReadSize), peer_.credit_address,
+             peer_.credit_key, {requests_issued_, work_issued_ + 1, true});
 }
 
 // Room is counted here, so a refusal means that the connection has ended.
@@ -276,7 +277,7 @@ void IwarpRequestQueue::release_held() noexcept {
   if (peer_.shared_receives != 0 && !asked_ && !held_.empty() &&
       has_room_for(held_.front().get())) {
     asked_ = true;
-    socket_.send(NoteKind::ask, static_cast<std::uint32_t>(held_.size()));
+    socket_.send(ControlKind::ask, static_cast<std::uint32_t>(held_.size()));
   }
 }
 
@@ -304,9 +305,9 @@ void IwarpRequestQueue::complete(Work& /*work*/, const ibv_wc& result) noexcept 
   }
   if (read.confirmation) {
     --confirmations_;
-    ReceiveGauge gauge;
-    std::memcpy(&gauge, gauges_.slot(kPeerGauge), sizeof gauge);
-    if (gauge.count == ~gauge.complement) note_peer_gauge(gauge.count);
+    CreditCounter counter;
+    std::memcpy(&counter, counters_.slot(kPeerCounter), sizeof counter);
+    if (counter.count == ~counter.complement) update_credits(counter.count);
   }
   release_held();
   // The peer is probably about to post, so it is worth a few quick looks before the timer's.

@@ -1,7 +1,7 @@
 // The requests of an iWARP queue pair, made to behave as on InfiniBand.
 //
 // iWARP completes a send or write once TCP has it, and breaks the connection if a send finds no
-// receive. So those go unsignalled, and are followed by a small read of the peer's receive gauge.
+// receive. So those go unsignalled, and are followed by a small read of the peer's credit counter.
 // Its answer proves that all before it has been placed, and says how many more sends may go.
 #pragma once
 
@@ -10,7 +10,7 @@
 #include <list>
 #include <optional>
 
-#include "device/verbs/iwarp/note_socket.hpp"
+#include "device/verbs/iwarp/control_socket.hpp"
 #include "device/verbs/queue_pair.hpp"
 #include "device/verbs/requests.hpp"
 
@@ -24,19 +24,20 @@ class IwarpRequestQueue final : private WorkQueue {
   // How many slots the hardware's queue needs.
   static std::uint32_t slots_for(const Port& port, const QueuePairSpec& spec);
 
-  IwarpRequestQueue(RequestHost& host, NoteSocket& socket, Domain& domain,
+  IwarpRequestQueue(RequestHost& host, ControlSocket& socket, Domain& domain,
                     const QueuePairSpec& spec);
 
-  void describe_gauge(IwarpOffer& offer) const;
+  void describe_credits(IwarpOffer& offer) const;
   void publish_receives(std::uint32_t count) noexcept;
   void meet(const IwarpOffer& peer, std::uint32_t reads_at_once);
   // Requests are held until this.
   void open() noexcept;
   // Whether the peer has answered a read.
   [[nodiscard]] bool heard_peer() const { return heard_peer_; }
-  void note_peer_gauge(std::uint32_t count) noexcept;
+  void update_credits(std::uint32_t count) noexcept;
 
-  // A peer with a shared queue has no gauge: it is asked for receives, and may recall them.
+  // A peer with a shared queue has no credit counter: it is asked for receives, and may recall
+  // them.
   void accept_grant(std::uint32_t total) noexcept;
   void answer_recall() noexcept;
 
@@ -51,6 +52,8 @@ class IwarpRequestQueue final : private WorkQueue {
   // Issues nothing more of the consumer's.
   void freeze() noexcept { frozen_ = true; }
   void confirm() noexcept;
+  // Whether any of the consumer's reads is under way.
+  [[nodiscard]] bool has_reads() const { return reads_.size() != confirmations_; }
   [[nodiscard]] bool is_quiet() const { return reads_.empty(); }
 
   // Completes what is left, and ignores the hardware from now on. Messages that the peer says it
@@ -92,7 +95,7 @@ class IwarpRequestQueue final : private WorkQueue {
   void finish_oldest(std::uint8_t status) noexcept;
 
   RequestHost& host_;
-  NoteSocket& socket_;
+  ControlSocket& socket_;
   Domain& domain_;
   RequestReporter reporter_;
   Work tag_{this};
@@ -103,7 +106,7 @@ class IwarpRequestQueue final : private WorkQueue {
   std::list<HeldRequest> held_;
   std::uint32_t slot_mask_;
   SlotBuffer headers_;
-  SlotBuffer gauges_;  // ours, and our copy of the peer's
+  SlotBuffer counters_;  // ours, and our copy of the peer's
   std::optional<SlotBuffer> bounce_;
   IwarpOffer peer_;
 

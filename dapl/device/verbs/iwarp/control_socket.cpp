@@ -1,4 +1,4 @@
-#include "device/verbs/iwarp/note_socket.hpp"
+#include "device/verbs/iwarp/control_socket.hpp"
 
 #include <sys/socket.h>
 
@@ -7,24 +7,24 @@
 
 namespace dapple::device::verbs {
 
-void NoteSocket::adopt(Descriptor socket) {
+void ControlSocket::adopt(Descriptor socket) {
   reactor_.watch(socket.get(), *this);
   socket_ = std::move(socket);
 }
 
-void NoteSocket::send(NoteKind kind, std::uint32_t messages) noexcept {
+void ControlSocket::send(ControlKind kind, std::uint32_t value, std::uint8_t flags) noexcept {
   if (!socket_) return;
-  const Note note{.kind = kind, .messages = messages};
-  const ssize_t count = ::send(socket_.get(), &note, sizeof note, MSG_NOSIGNAL);
+  const ControlMessage message{.kind = kind, .flags = flags, .value = value};
+  const ssize_t count = ::send(socket_.get(), &message, sizeof message, MSG_NOSIGNAL);
   // If the peer is gone, the next read says so.
-  if (count == sizeof note || (count < 0 && is_hang_up(errno))) return;
-  // The peer would wait for this note for ever. Now the next read finds the end instead.
+  if (count == sizeof message || (count < 0 && is_hang_up(errno))) return;
+  // The peer would wait for this message for ever. Now the next read finds the end instead.
   log(Topic::error, "breaking an iWARP connection, whose socket could not take a message");
-  lost_note_ = true;
+  lost_message_ = true;
   ::shutdown(socket_.get(), SHUT_RDWR);
 }
 
-void NoteSocket::close() noexcept {
+void ControlSocket::close() noexcept {
   if (!socket_) return;
   reactor_.forget(socket_.get());
   // A forked child may hold the socket too, and would keep it open.
@@ -32,20 +32,20 @@ void NoteSocket::close() noexcept {
   socket_ = {};
 }
 
-void NoteSocket::on_readable() noexcept {
+void ControlSocket::on_readable() noexcept {
   constexpr int kMostReads = 8;
   for (int reads = 0; socket_ && reads < kMostReads; ++reads) {
     auto* rest = reinterpret_cast<std::byte*>(&partial_) + filled_;
     const ssize_t count = ::recv(socket_.get(), rest, sizeof partial_ - filled_, 0);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
     if (count <= 0) {
-      const bool orderly = !lost_note_ && (count == 0 || is_hang_up(errno));
+      const bool orderly = !lost_message_ && (count == 0 || is_hang_up(errno));
       close();
-      listener_.on_socket_closed(orderly);
+      observer_.on_socket_closed(orderly);
       return;
     }
     filled_ = (filled_ + static_cast<std::size_t>(count)) % sizeof partial_;
-    if (filled_ == 0) listener_.on_note(partial_);
+    if (filled_ == 0) observer_.on_control(partial_);
   }
 }
 
