@@ -144,7 +144,7 @@ DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET
   core::FastPath& path = *slot_of(ep).fast_path;
   std::uint64_t length = 0;
   if (count != 1 || segments == nullptr || !path.sources.covers(*segments, length) ||
-      remote == nullptr || length > remote->segment_length ||
+      remote == nullptr || (length > remote->segment_length && remote->segment_length != 0) ||
       bits(flags) > core::kAllCompletionFlags) [[unlikely]] {
     return write_entered(ep, count, segments, cookie, remote, bits(flags));
   }

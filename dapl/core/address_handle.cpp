@@ -14,7 +14,20 @@ namespace {
 constexpr std::array<char, 4> kAddressMagic{'D', 'P', 'U', 'D'};
 constexpr std::uint8_t kAddressVersion = 1;
 
-// docs/api.md specifies this.
+// Version 1 of DAPPLE_UD_ADDRESS. Numbers are big-endian, and unused bytes are zero.
+//
+//     0                   4         5      6     7            8         12        16
+//     +-------------------+---------+------+-----+------------+---------+---------+
+//   0 |      "DPUD"       | version | kind | mtu | ip_version |   qpn   |  qkey   |
+//     +-----+-------------+---------+------+-----+------------+---------+---------+
+//  16 | lid |                                zero                                 |
+//     +-----+---------------------------------------------------------------------+
+//  32 |                                    gid                                    |
+//  48 |                 ip: the adapter's address; IPv4 takes 4 bytes             |
+//  64 |                 device_data: 32 bytes, as in the handshake                |
+//     +-----------------------------------------------------------------+---------+
+//  96 |                         zero: 28 bytes                          | CRC-32  |
+//     +-----------------------------------------------------------------+---------+ 128
 struct AddressLayout {
   std::array<char, 4> magic;
   std::uint8_t version;
@@ -31,7 +44,15 @@ struct AddressLayout {
   std::array<std::uint8_t, 28> reserved;
   boost::endian::big_uint32_buf_t checksum;
 };
-static_assert(sizeof(AddressLayout) == sizeof(DAPPLE_UD_ADDRESS));
+static_assert(sizeof(AddressLayout) == 128 && sizeof(DAPPLE_UD_ADDRESS) == 128);
+static_assert(kAddressVersion == 1 && offsetof(AddressLayout, version) == 4 &&
+                  offsetof(AddressLayout, kind) == 5 && offsetof(AddressLayout, mtu) == 6 &&
+                  offsetof(AddressLayout, ip_version) == 7 && offsetof(AddressLayout, qpn) == 8 &&
+                  offsetof(AddressLayout, qkey) == 12 && offsetof(AddressLayout, lid) == 16 &&
+                  offsetof(AddressLayout, gid) == 32 && offsetof(AddressLayout, ip) == 48 &&
+                  offsetof(AddressLayout, device_data) == 64 &&
+                  offsetof(AddressLayout, checksum) == 124,
+              "a new layout needs a new version");
 
 std::uint32_t address_checksum(const AddressLayout& layout) {
   boost::crc_32_type crc;
@@ -39,7 +60,7 @@ std::uint32_t address_checksum(const AddressLayout& layout) {
   return static_cast<std::uint32_t>(crc.checksum());
 }
 
-[[noreturn]] void refuse_address(const std::string& cause) {
+[[noreturn]] void throw_malformed(const std::string& cause) {
   throw Error(failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_MALFORMED), cause);
 }
 
@@ -86,14 +107,14 @@ DAPPLE_UD_ADDRESS encode_address(const DatagramAddress& address) {
 
 DatagramAddress decode_address(const DAPPLE_UD_ADDRESS& encoded) {
   const auto layout = std::bit_cast<AddressLayout>(encoded);
-  if (layout.magic != kAddressMagic) refuse_address("these bytes are not an exported UD address");
+  if (layout.magic != kAddressMagic) throw_malformed("these bytes are not an exported UD address");
   if (layout.version != kAddressVersion) {
-    refuse_address("the UD address has version " + std::to_string(layout.version) +
-                   ", and this library reads version " + std::to_string(kAddressVersion));
+    throw_malformed("the UD address has version " + std::to_string(layout.version) +
+                    ", and this library reads version " + std::to_string(kAddressVersion));
   }
   if (layout.checksum.value() != address_checksum(layout) ||
       (layout.ip_version != 4 && layout.ip_version != 6)) {
-    refuse_address("the UD address is damaged");
+    throw_malformed("the UD address is damaged");
   }
   DatagramAddress address;
   address.info.type = cm::QpType::ud;

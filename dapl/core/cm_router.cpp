@@ -52,8 +52,9 @@ cm::ListenerId CmRouter::listen(cm::Service service, ServicePoint& point) {
     manager_->stop_listening(listener);
     throw;
   } catch (const std::system_error& error) {
+    // Stock gives the second without the error class, and programs compare it with ==.
     require(error.code() != std::errc::address_in_use,
-            failure(service.is_port ? DAT_PORT_IN_USE : DAT_CONN_QUAL_IN_USE));
+            service.is_port ? failure(DAT_PORT_IN_USE) : DAT_RETURN{DAT_CONN_QUAL_IN_USE});
     if (error.code() != std::errc::permission_denied) throw;
     throw Error(failure(DAT_CONN_QUAL_UNAVAILABLE), error.what());
   }

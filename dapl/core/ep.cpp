@@ -74,7 +74,7 @@ void Endpoint::count_controlled_streams(int change) noexcept {
       (waits_for_solicited() || (bits(attributes.recv_completion_flags) & kUnsignalled) != 0)) {
     setup_.receives->count_controlled_stream(change);
   }
-  if (setup_.requests && (bits(attributes.request_completion_flags) & kUnsignalled) != 0) {
+  if (setup_.requests && allows_unsignalled()) {
     setup_.requests->count_controlled_stream(change);
   }
 }
@@ -309,7 +309,7 @@ DAT_RETURN Endpoint::inject(const void* data, std::uint32_t size, const DAT_IB_A
   const Segment segment{reinterpret_cast<std::uintptr_t>(data), size, 0};
   device::Request request{};
   request.opcode = immediate == nullptr ? device::Opcode::send : device::Opcode::send_immediate;
-  request.flags = device::kInjectFlag | DAT_COMPLETION_SUPPRESS_FLAG;
+  request.flags = device::kInlineFlag | device::kInjectFlag | DAT_COMPLETION_SUPPRESS_FLAG;
   request.segments = &segment;
   request.segment_count = 1;
   request.length = size;

@@ -41,6 +41,12 @@ class Endpoint final : public Object {
            0;
   }
 
+  // As in stock, a post's unsignalled flag is ignored unless the endpoint was made for it.
+  [[nodiscard]] bool allows_unsignalled() const noexcept {
+    return (bits(setup_.attributes.request_completion_flags) & DAT_COMPLETION_UNSIGNALLED_FLAG) !=
+           0;
+  }
+
   // As the consumer sees it: a claim hides the state of the connection.
   [[nodiscard]] DAT_EP_STATE state() const noexcept;
   [[nodiscard]] bool connected() const noexcept { return state_ == DAT_EP_STATE_CONNECTED; }

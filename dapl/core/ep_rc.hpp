@@ -14,6 +14,7 @@
 
 #include "core/early_receives.hpp"
 #include "core/ep.hpp"
+#include "core/inline_payload.hpp"
 
 namespace dapple::core {
 
@@ -36,7 +37,7 @@ class RcService final : public Service {
   DAT_RETURN post_write(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept;
   DAT_RETURN post_read(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept;
   DAT_RETURN post_atomic(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept;
-  DAT_RETURN post_bind(const device::Bind& bind, std::uint32_t& key) noexcept;
+  DAT_RETURN post_bind(device::Bind bind, std::uint32_t& key) noexcept;
   [[nodiscard]] DAT_RETURN check_request_state() const noexcept;
 
  private:
@@ -65,8 +66,9 @@ class RcService final : public Service {
   // The one way in which a connection, or the attempt at one, ends.
   void finish(DAT_EVENT_NUMBER number, bool with_private_data = false) noexcept;
 
+  // A send or write gives `fallback`, for a short payload that is not registered.
   DAT_RETURN check_request(device::Request& request, Direction direction,
-                           std::uint32_t max_segments) noexcept;
+                           std::uint32_t max_segments, InlinePayload* fallback = nullptr) noexcept;
 
   Endpoint& endpoint_;
   RegionCache read_buffers_;

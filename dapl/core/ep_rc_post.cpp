@@ -11,6 +11,11 @@ namespace {
 constexpr std::uint32_t kAtomicSize = 8;
 constexpr DAT_RETURN kWrongLength = failure(DAT_LENGTH_ERROR);
 
+// Stock never reads a remote triplet's length, so programs leave it zero.
+bool is_shorter(const DAT_RMR_TRIPLET& remote, std::uint32_t length) {
+  return remote.segment_length != 0 && remote.segment_length < length;
+}
+
 void set_target(device::Request& request, const DAT_RMR_TRIPLET& remote) {
   request.remote_address = remote.virtual_address;
   request.remote_key = remote.rmr_context;
@@ -27,7 +32,7 @@ DAT_RETURN RcService::check_request_state() const noexcept {
 }
 
 DAT_RETURN RcService::check_request(device::Request& request, Direction direction,
-                                    std::uint32_t max_segments) noexcept {
+                                    std::uint32_t max_segments, InlinePayload* fallback) noexcept {
   if ((request.flags & ~kAllCompletionFlags) != 0) return bad_argument(5);
   RegionCache& cache = direction == Direction::read ? endpoint_.fast_.sources : read_buffers_;
   if (request.segment_count == 1 && request.segments != nullptr &&
@@ -40,8 +45,11 @@ DAT_RETURN RcService::check_request(device::Request& request, Direction directio
   std::uint64_t length = 0;
   const DAT_RETURN status = endpoint_.adapter().memory().check(
       *endpoint_.zone(), request.segments, request.segment_count, direction, &cache, length);
-  if (status != kSuccess) return status;
-  if (length > endpoint_.adapter().limits().max_message_size) return kWrongLength;
+  const device::Attributes& limits = endpoint_.adapter().limits();
+  if (status != kSuccess) {
+    return fallback != nullptr && fallback->take(request, limits.max_inject) ? kSuccess : status;
+  }
+  if (length > limits.max_message_size) return kWrongLength;
   request.length = static_cast<std::uint32_t>(length);
   return kSuccess;
 }
@@ -51,9 +59,12 @@ DAT_RETURN RcService::post_send(device::Request& request) noexcept {
       endpoint_.adapter().limits().max_windows == 0) {
     return kUnsupported;
   }
-  DAT_RETURN status = check_request(request, Direction::read, endpoint_.setup_.max_send_segments());
+  InlinePayload payload;
+  DAT_RETURN status =
+      check_request(request, Direction::read, endpoint_.setup_.max_send_segments(), &payload);
   if (status != kSuccess) return status;
-  if (request.opcode != device::Opcode::send || request.segment_count != 1) {
+  if (request.opcode != device::Opcode::send || request.segment_count != 1 ||
+      (request.flags & device::kInlineFlag) != 0) {
     return endpoint_.submit(request, DCNT_EP_POST_SEND);
   }
   status = endpoint_.queue_pair_->post_send_fast(request.length, *request.segments, request.cookie,
@@ -63,11 +74,12 @@ DAT_RETURN RcService::post_send(device::Request& request) noexcept {
 }
 
 DAT_RETURN RcService::post_write(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept {
+  InlinePayload payload;
   const DAT_RETURN status =
-      check_request(request, Direction::read, endpoint_.setup_.max_rdma_segments());
+      check_request(request, Direction::read, endpoint_.setup_.max_rdma_segments(), &payload);
   if (status != kSuccess) return status;
   if (remote == nullptr) return bad_argument(5);
-  if (request.length > remote->segment_length) return kWrongLength;
+  if (is_shorter(*remote, request.length)) return kWrongLength;
   set_target(request, *remote);
   return endpoint_.submit(request, request.opcode == device::Opcode::write
                                        ? DCNT_EP_POST_WRITE
@@ -79,9 +91,8 @@ DAT_RETURN RcService::post_read(device::Request& request, const DAT_RMR_TRIPLET*
       check_request(request, Direction::write, endpoint_.setup_.max_rdma_segments());
   if (status != kSuccess) return status;
   if (remote == nullptr) return bad_argument(5);
-  if (request.length < remote->segment_length) return kWrongLength;
   set_target(request, *remote);
-  if (request.length == remote->segment_length) return endpoint_.submit(request, DCNT_EP_POST_READ);
+  if (!is_shorter(*remote, request.length)) return endpoint_.submit(request, DCNT_EP_POST_READ);
 
   // An adapter fills every segment that it is given.
   std::array<Segment, kMaxSegments> filled;
@@ -104,7 +115,7 @@ DAT_RETURN RcService::post_atomic(device::Request& request,
   DAT_RETURN status = check_request(request, Direction::write, 1);
   if (status != kSuccess) return status;
   if (remote == nullptr || remote->virtual_address % kAtomicSize != 0) return bad_argument(5);
-  if (request.length < kAtomicSize || remote->segment_length < kAtomicSize) return kWrongLength;
+  if (request.length < kAtomicSize || is_shorter(*remote, kAtomicSize)) return kWrongLength;
 
   Segment result = *request.segments;
   device::Request exact = request;
@@ -119,7 +130,9 @@ DAT_RETURN RcService::post_atomic(device::Request& request,
   return status;
 }
 
-DAT_RETURN RcService::post_bind(const device::Bind& bind, std::uint32_t& key) noexcept {
+DAT_RETURN RcService::post_bind(device::Bind bind, std::uint32_t& key) noexcept {
+  if (!endpoint_.allows_unsignalled())
+    bind.flags &= ~std::uint32_t{DAT_COMPLETION_UNSIGNALLED_FLAG};
   const DAT_RETURN status = is_accepting() ? endpoint_.wrong_state() : check_request_state();
   return status == kSuccess ? endpoint_.queue_pair_->post_bind(bind, key) : status;
 }

@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "core/adapter.hpp"
+#include "core/inline_payload.hpp"
 
 namespace dapple::core {
 namespace {
@@ -139,7 +140,11 @@ DAT_RETURN UdService::check_and_send(device::Request& request,
   status =
       endpoint_.adapter().memory().check(*endpoint_.zone(), request.segments, request.segment_count,
                                          Direction::read, &sources_, length);
-  if (status != kSuccess) return status;
+  InlinePayload payload;
+  if (status != kSuccess) {
+    if (!payload.take(request, endpoint_.adapter().limits().max_inject)) return status;
+    length = request.length;
+  }
   if (length > mtu_) return failure(DAT_LENGTH_ERROR);
   request.length = static_cast<std::uint32_t>(length);
   return endpoint_.submit(request, DCNT_EP_POST_SEND_UD);

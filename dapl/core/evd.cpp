@@ -108,7 +108,11 @@ void Evd::on_added() noexcept {
 
 bool Evd::notifies(const device::Completion& completion) const noexcept {
   if (completion.status != DAT_DTO_SUCCESS) return true;
-  if ((completion.flags & device::Completion::kQuiet) != 0) return false;
+  if ((completion.flags & device::Completion::kQuiet) != 0) {
+    // A bind's owner is its RMR, and its flag was checked when it was posted.
+    const auto* poster = live<Endpoint>(completion.owner);
+    return poster != nullptr && !poster->allows_unsignalled();
+  }
   if (controlled_streams_ == 0 || completion.opcode < device::Opcode::receive ||
       (completion.flags & device::Completion::kSolicited) != 0) {
     return true;

@@ -100,9 +100,12 @@ class AddressHandle : public cm::AddressHandle {
   [[nodiscard]] virtual cm::Gid node() const = 0;
 };
 
-// Request::flags holds DAT_COMPLETION_FLAGS and this. The one segment is unregistered and at most
-// max_inject long; it is copied before the post returns, and there is never a completion.
+// Request::flags holds DAT_COMPLETION_FLAGS and these. With the first, a send or write has one
+// segment, which is unregistered, at most max_inject long, and copied before the post returns.
+inline constexpr std::uint32_t kInlineFlag = 0x0800'0000;
+// Comes with the first and the suppress flag. There is no completion even for a failure.
 inline constexpr std::uint32_t kInjectFlag = 0x8000'0000;
+inline constexpr std::uint32_t kMaxInline = 256;  // no device's max_inject is larger
 
 // Core has checked the local segments' keys, bounds, rights and count. The list is not kept.
 // A request with the suppress flag completes only if it fails, and a flush counts as failing.

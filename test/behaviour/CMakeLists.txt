@@ -1,6 +1,6 @@
 dapple_suite_program(behaviour_test
-  adapters.cpp connections.cpp datagrams.cpp dispatchers.cpp extensions.cpp habits.cpp misuse.cpp
-  ordering.cpp progress.cpp regions.cpp service_points.cpp shared_queues.cpp transfers.cpp
+  adapters.cpp connections.cpp datagrams.cpp dispatchers.cpp extensions.cpp habits.cpp
+  leniencies.cpp misuse.cpp ordering.cpp progress.cpp regions.cpp service_points.cpp shared_queues.cpp transfers.cpp
   windows.cpp)
 
 set(program "$<TARGET_FILE:behaviour_test>")

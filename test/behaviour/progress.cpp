@@ -193,12 +193,14 @@ BOOST_AUTO_TEST_CASE(a_region_that_was_just_used_is_checked_as_strictly_as_any) 
     fails(pair.a.receive({segment}, 4), expected, where);
   };
   refuses({base, 4097, key}, DAT_INVALID_PARAMETER);
-  refuses({base - 1, 1, key}, DAT_INVALID_PARAMETER);
-  refuses({base + 4096, 1, key}, DAT_INVALID_PARAMETER);
-  refuses({base + 4097, 1, key}, DAT_INVALID_PARAMETER);
+  // These sends are too long to go without a key.
+  refuses({base - 1, 512, key}, DAT_INVALID_PARAMETER);
+  refuses({base + 3585, 512, key}, DAT_INVALID_PARAMETER);
+  fails(pair.a.receive({{base + 4096, 1, key}}, 4), DAT_INVALID_PARAMETER);
+  fails(pair.a.receive({{base + 4097, 1, key}}, 4), DAT_INVALID_PARAMETER);
   refuses({base + 1, 0xFFFF'FFFF, key}, DAT_INVALID_PARAMETER);
   refuses({~DAT_VADDR{0}, 2, key}, DAT_INVALID_PARAMETER);
-  refuses({base, 1, key + 1}, DAT_PRIVILEGES_VIOLATION);
+  refuses({base, 512, key + 1}, DAT_PRIVILEGES_VIOLATION);
   refuses({base, 0xFFFF'FFFF, key - 1}, DAT_PRIVILEGES_VIOLATION);
   ok(dat_lmr_free(buffer.lmr));
   refuses(whole, DAT_PRIVILEGES_VIOLATION);

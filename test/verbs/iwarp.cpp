@@ -284,7 +284,8 @@ BOOST_AUTO_TEST_CASE(a_port_that_always_refuses_breaks_the_connection_and_is_nam
     expect_event(pair.a.connection, DAT_CONNECTION_EVENT_BROKEN);
     expect_event(pair.b.connection, DAT_CONNECTION_EVENT_BROKEN);
   });
-  expect_words(text, {"connecting iWARP", std::to_string(newest_listener().port()).c_str(), "refused"});
+  expect_words(text,
+               {"connecting iWARP", std::to_string(newest_listener().port()).c_str(), "refused"});
 }
 
 // A second connection of a pair, whose rdma_connect is held up until `proceed` is set.

@@ -112,7 +112,7 @@ void Port::describe_device() {
 
   out.max_message_size = std::min(state_.max_msg_sz, 1U << 31);
   out.max_region_size = limits_.max_mr_size;
-  out.max_inject = std::clamp(settings_.max_inline, 128U, 256U);
+  out.max_inject = std::clamp(settings_.max_inline, 128U, kMaxInline);
   out.max_queue_pairs = limits_.max_qp;
   const auto depth = static_cast<std::uint32_t>(std::max(limits_.max_qp_wr, kDeepestQueue));
   out.max_queue_depth =

@@ -21,7 +21,7 @@ class HeldRequest {
  public:
   explicit HeldRequest(const Request& request)
       : request_(request), segments_(request.segments, request.segments + request.segment_count) {
-    if ((request.flags & kInjectFlag) == 0) {
+    if ((request.flags & kInlineFlag) == 0) {
       request_.flags |= kHeldFlag;
     } else if (request.segment_count > 0) {
       const std::byte* start = bytes_of(segments_[0]);

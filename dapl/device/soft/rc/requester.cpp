@@ -35,7 +35,7 @@ Requester::Requester(const QueuePairSpec& spec, CompletionSink& sink)
       owner_(spec.owner) {}
 
 bool Requester::push(const Request& request) noexcept {
-  const bool inject = (request.flags & kInjectFlag) != 0;
+  const bool inject = (request.flags & kInlineFlag) != 0;
   if (inject && !injected_) {
     injected_.reset(new (std::nothrow) std::byte[slots_.capacity() * kMaxInject]);
     if (!injected_) return false;

@@ -118,8 +118,7 @@ DAT_RETURN SendQueue::hold(const Request& request,
 
 DAT_RETURN SendQueue::issue(const Request& request,
                             const std::shared_ptr<Destination>& destination) {
-  const bool inject = (request.flags & kInjectFlag) != 0;
-  const std::uint32_t flags = request.flags | (inject ? unsigned{DAT_COMPLETION_SUPPRESS_FLAG} : 0);
+  const std::uint32_t flags = request.flags;
   ibv_send_wr out{};
   out.sg_list = to_sge_list(request.segments);
   out.num_sge = static_cast<int>(request.segment_count);
@@ -127,7 +126,7 @@ DAT_RETURN SendQueue::issue(const Request& request,
       describe_operation(request, out) && may_inline(request, request.length, inline_limit_);
   out.send_flags = send_flags(flags, tail_, inlined);
   Segment copy{};
-  if (inject && !inlined) {
+  if ((flags & kInlineFlag) != 0 && (out.send_flags & IBV_SEND_INLINE) == 0) {
     if (!bounce_) bounce_.emplace(domain_, mask_ + 1, domain_.port().attributes().max_inject, 0);
     copy = bounce_->fill(tail_ & mask_, request.segments[0]);
     out.sg_list = to_sge_list(&copy);

@@ -177,7 +177,7 @@ class SendQueue final : private WorkQueue {
   std::list<Held> held_;
   std::list<PendingBind> binds_;
   std::vector<std::shared_ptr<Destination>> destinations_;  // beside the ring, for UD
-  std::optional<SlotBuffer> bounce_;                        // for injects too long to inline
+  std::optional<SlotBuffer> bounce_;                        // for what the hardware cannot inline
 };
 
 }  // namespace dapple::device::verbs

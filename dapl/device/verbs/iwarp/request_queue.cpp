@@ -181,10 +181,8 @@ void IwarpRequestQueue::issue_message(const Request& request) {
 
   if (may_inline(request, length, host_.inline_limit())) {
     out.send_flags = IBV_SEND_INLINE;
-  } else if ((request.flags & kInjectFlag) != 0 && request.segment_count > 0) {
-    const std::uint32_t size = domain_.port().attributes().max_inject;
-    if (!bounce_) bounce_.emplace(domain_, slot_mask_ + 1, size, 0);
-    segments[1] = bounce_->fill(slot, request.segments[0]);
+  } else if ((request.flags & kInlineFlag) != 0 && out.num_sge > 1) {
+    segments[1] = bounce(segments[1]);
   }
   if ((request.flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG) != 0) {
     out.send_flags |= IBV_SEND_SOLICITED;
@@ -193,15 +191,24 @@ void IwarpRequestQueue::issue_message(const Request& request) {
   submit(out);
 }
 
-void IwarpRequestQueue::issue_write(const Request& request) noexcept {
+void IwarpRequestQueue::issue_write(const Request& request) {
   ibv_send_wr out{};
   out.opcode = IBV_WR_RDMA_WRITE;
   std::array<Segment, kMaxSegmentsWithHeader> segments;
   out.sg_list = to_sge_list(segments.data());
   out.num_sge = copy_unless_empty(request, segments.data());
-  if (may_inline(request, request.length, host_.inline_limit())) out.send_flags = IBV_SEND_INLINE;
+  if (may_inline(request, request.length, host_.inline_limit())) {
+    out.send_flags = IBV_SEND_INLINE;
+  } else if ((request.flags & kInlineFlag) != 0 && out.num_sge > 0) {
+    segments[0] = bounce(segments[0]);
+  }
   out.wr.rdma = {request.remote_address, request.remote_key};
   submit(out);
+}
+
+Segment IwarpRequestQueue::bounce(const Segment& unregistered) {
+  if (!bounce_) bounce_.emplace(domain_, slot_mask_ + 1, domain_.port().attributes().max_inject, 0);
+  return bounce_->fill(requests_issued_ & slot_mask_, unregistered);
 }
 
 // The protocol gives a read one sink, so each segment gets a read of its own.

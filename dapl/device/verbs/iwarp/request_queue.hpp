@@ -85,7 +85,9 @@ class IwarpRequestQueue final : private WorkQueue {
   }
   void issue(const Request& request);
   void issue_message(const Request& request);
-  void issue_write(const Request& request) noexcept;
+  void issue_write(const Request& request);
+  // Copies bytes that the hardware cannot inline to the next request's registered slot.
+  Segment bounce(const Segment& unregistered);
   void issue_reads(const Request& request);
   void issue_read(const Segment& sink, std::uint64_t address, std::uint32_t key,
                   const Read& record) noexcept;
