@@ -201,7 +201,7 @@ BOOST_AUTO_TEST_CASE(no_write_lands_after_its_region_is_freed) {
 BOOST_FIXTURE_TEST_CASE(a_visit_by_a_thread_that_is_gone_is_cancelled_not_awaited, Neighbours) {
   pid_t gone = 0;
   std::thread([&gone] { gone = ::gettid(); }).join();
-  soft::AccessHazard& visit = channel.ours().visit;
+  soft::AccessHazard& visit = channel.ours().hazard;
   visit.vectors[0] = {near_host.data(), 8};
   visit.state = std::uint64_t{static_cast<std::uint32_t>(gone)}
                     << soft::AccessHazard::kThreadShift |
@@ -225,6 +225,7 @@ BOOST_FIXTURE_TEST_CASE(nothing_is_written_to_a_process_id_that_has_changed_hand
 }
 
 BOOST_AUTO_TEST_CASE(long_copies_are_exact_at_every_distance_within_a_page) {
+  const Tuned tuned({.split_aliased_copies = true});
   constexpr std::uint32_t kPage = 4096;
   std::vector<std::byte> memory(std::size_t{8} * kPage);
   std::byte* source = memory.data();
@@ -242,7 +243,7 @@ BOOST_AUTO_TEST_CASE(long_copies_are_exact_at_every_distance_within_a_page) {
 BOOST_AUTO_TEST_CASE(a_neighbour_that_closes_in_mid_frame_has_disconnected) {
   constexpr std::uint32_t kSize = 4 * soft::Ring::kCapacity;
   Neighbours n(kSize);
-  n.channel.theirs().can_pull = 0;
+  n.channel.theirs().can_attach = 0;
   n.far_host.data()[0] = std::byte{1};
   n.near.receive(0, kSize);
   n.far.post(Opcode::send, n.far_host.segment(0, kSize));
@@ -270,7 +271,7 @@ BOOST_AUTO_TEST_CASE(shared_memory_that_cannot_be_had_is_refused_or_done_without
                constexpr std::uint32_t kSize = 200'000;
                constexpr std::uint32_t kQuiet = soft::Ring::kQuietSize;
                filter_calls({SYS_madvise}, SECCOMP_RET_ERRNO | ENOMEM);
-               n.channel.theirs().can_pull = 0;
+               n.channel.theirs().can_attach = 0;
                std::memset(n.far_host.data(), 7, kSize);
                n.near.receive(0, kSize);
                n.far.post(Opcode::send, n.far_host.segment(0, kSize));

@@ -72,15 +72,15 @@ BOOST_AUTO_TEST_SUITE(gauge)
 
 BOOST_AUTO_TEST_CASE(the_slower_the_ring_the_shorter_the_messages_that_are_pulled) {
   RendezvousThreshold gauge;
-  BOOST_TEST(!gauge.chooses_pull(128 * 1024));
+  BOOST_TEST(!gauge.chooses_rendezvous(128 * 1024));
   time_copies(gauge, 150ns);
-  BOOST_TEST(!gauge.chooses_pull(29 * 1024));
-  BOOST_TEST(gauge.chooses_pull(30 * 1024));
+  BOOST_TEST(!gauge.chooses_rendezvous(29 * 1024));
+  BOOST_TEST(gauge.chooses_rendezvous(30 * 1024));
   time_copies(gauge, 1s);
-  BOOST_TEST(!gauge.chooses_pull(RendezvousThreshold::kLeastSize - 1));
-  BOOST_TEST(gauge.chooses_pull(RendezvousThreshold::kLeastSize));
+  BOOST_TEST(!gauge.chooses_rendezvous(RendezvousThreshold::kLeastSize - 1));
+  BOOST_TEST(gauge.chooses_rendezvous(RendezvousThreshold::kLeastSize));
   time_copies(gauge, 40ns);
-  BOOST_TEST(!gauge.chooses_pull(128 * 1024));
+  BOOST_TEST(!gauge.chooses_rendezvous(128 * 1024));
 }
 
 BOOST_AUTO_TEST_CASE(the_page_faults_of_one_lap_decide_nothing) {
@@ -88,15 +88,16 @@ BOOST_AUTO_TEST_CASE(the_page_faults_of_one_lap_decide_nothing) {
   RendezvousThreshold gauge;
   time_copies(gauge, 1000ns, kLap);
   time_copies(gauge, 40ns, RendezvousThreshold::kSamples - kLap);
-  BOOST_TEST(!gauge.chooses_pull(128 * 1024));
+  BOOST_TEST(!gauge.chooses_rendezvous(128 * 1024));
 }
 
 BOOST_AUTO_TEST_CASE(a_slow_ring_gets_another_trial) {
   RendezvousThreshold gauge;
   time_copies(gauge, 500ns);
   std::uint32_t pulls = 0;
-  while (pulls <= RendezvousThreshold::kPullsPerTrial && gauge.chooses_pull(64 * 1024)) ++pulls;
-  BOOST_TEST(pulls == RendezvousThreshold::kPullsPerTrial);
+  while (pulls <= RendezvousThreshold::kMessagesPerTrial && gauge.chooses_rendezvous(64 * 1024))
+    ++pulls;
+  BOOST_TEST(pulls == RendezvousThreshold::kMessagesPerTrial);
 }
 
 BOOST_AUTO_TEST_CASE(messages_arrive_whole_as_their_route_changes) {

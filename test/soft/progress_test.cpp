@@ -50,7 +50,7 @@ BOOST_AUTO_TEST_CASE(a_wait_for_a_connection_event_hands_the_device_to_the_threa
   core::CmRouter cm_router(lock);
   cm_router.start(host.device->create_connection_manager(cm_router));
   ticks_never_end = true;
-  core::Progress progress(lock, *host.device, cm_router.manager());
+  core::Progress progress(lock, *host.device);
   progress.poll(*host.queue);
   BOOST_TEST(unlocked_until([] { return tick_has_begun.load(); }));
   progress.poll(*host.queue);
@@ -80,7 +80,7 @@ BOOST_AUTO_TEST_CASE(neighbours_can_tell_that_the_process_has_run_another_progra
     lock.lock();
     core::CmRouter cm_router(lock);
     cm_router.start(host.device->create_connection_manager(cm_router));
-    core::Progress progress(lock, *host.device, cm_router.manager());
+    core::Progress progress(lock, *host.device);
     progress.defer_agent([&] { ::send(socket.get(), &info, sizeof info, 0); });
     lock.unlock();
     char go = 0;

@@ -33,6 +33,21 @@ class Completions final : public CompletionSink {
   Completion entry_{};
 };
 
+// Replaces the process's tuning for a scope.
+class Tuned {
+ public:
+  explicit Tuned(const soft::Tuning& tuning) {
+    soft::load_tuning();
+    previous_ = std::exchange(soft::tuning, tuning);
+  }
+  Tuned(const Tuned&) = delete;
+  Tuned& operator=(const Tuned&) = delete;
+  ~Tuned() { soft::tuning = previous_; }
+
+ private:
+  soft::Tuning previous_;
+};
+
 // One adapter, with a buffer whose middle third is registered with every right.
 class Host {
  public:

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "device/soft/shm/shared_file.hpp"
+#include "soft/rig.hpp"
 
 using namespace dapple::device::soft;
 
@@ -66,23 +67,22 @@ BOOST_AUTO_TEST_CASE(records_of_any_size_arrive_whole_and_in_order) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(claiming_and_unsharing_lines_spoils_no_record) {
+BOOST_AUTO_TEST_CASE(handing_lines_back_spoils_no_record) {
+  const rig::Tuned tuned({.hand_back_lines = true});
   std::mt19937 random(2);
   unsigned taken = 0;
   for (int round = 0; round < 400; ++round) {
     for (auto count = random() % 200; count != 0; --count) {
       const auto size = static_cast<std::uint32_t>(1 + random() % writer.largest_record());
       if (!write(std::vector(size, static_cast<std::byte>(1 + random() % 255)))) break;
-      writer.claim_payload(size);
+      writer.prepare_next(size, true);
     }
     for (auto count = random() % 30; count != 0; --count) {
-      const std::uint64_t start = reader.position();
-      if (reader.take_whole([&](const std::byte* record, std::uint32_t size) {
-            return std::equal(record, record + size, sent.front().begin(), sent.front().end());
-          })) {
+      if (const Record record = reader.front(); !record.empty() && count % 4 != 0) {
+        BOOST_REQUIRE(std::ranges::equal(record, sent.front()));
         ++taken;
         sent.pop_front();
-        reader.unshare(start);
+        reader.pop(record, true);
         consumed = reader.position();
       } else {
         BOOST_REQUIRE(read_matches());

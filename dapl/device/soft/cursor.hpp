@@ -11,6 +11,7 @@
 #include <span>
 
 #include "device/device.hpp"
+#include "device/soft/tuning.hpp"
 
 namespace dapple::device::soft {
 
@@ -51,17 +52,14 @@ template <std::uint32_t kWidth>
   std::memcpy(to + size - kWidth, from + size - kWidth, kWidth);
 }
 
-// memcpy, but for a trap: on AMD's Zen 3, the string instruction that it uses for long copies is
-// twenty times slower when the target lies 1 to 31 bytes further into its page than the source.
+// memcpy, in pieces too short for `rep movsb` where that would be slow.
 [[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from, std::size_t size) {
-  constexpr std::uint64_t kPage = 4096;
-  constexpr std::uint64_t kTrapWidth = 31;
   // Below the size at which the C library turns to that instruction.
   constexpr std::size_t kPiece = 2048;
-  const bool trapped = (address_of(to) - address_of(from) - 1) % kPage < kTrapWidth;
+  const bool aliased = is_aliased_copy(to, from);
   // Unknown to the compiler, which would otherwise choose the same instruction itself.
   static const volatile std::size_t piece = kPiece;
-  for (; trapped && size > kPiece; to += kPiece, from += kPiece, size -= kPiece) {
+  for (; aliased && size > kPiece; to += kPiece, from += kPiece, size -= kPiece) {
     std::memcpy(to, from, piece);
   }
   std::memcpy(to, from, size);
@@ -160,7 +158,7 @@ class Cursor {
 
  private:
   template <typename Action>
-  void walk(std::uint32_t size, Action visit) {
+  void walk(std::uint32_t size, Action act) {
     remaining_ -= size;
     while (size != 0) {
       if (offset_ == segment_->segment_length) {
@@ -169,7 +167,7 @@ class Cursor {
         continue;
       }
       const std::uint32_t length = std::min(size, segment_->segment_length - offset_);
-      visit(pointer_to(segment_->virtual_address + offset_), length);
+      act(pointer_to(segment_->virtual_address + offset_), length);
       offset_ += length;
       size -= length;
     }

@@ -4,6 +4,7 @@
 
 #include "device/soft/memory.hpp"
 #include "device/soft/rc/queue_pair.hpp"
+#include "device/soft/tuning.hpp"
 #include "device/soft/ud/queue_pair.hpp"
 
 namespace dapple::device::soft {
@@ -120,6 +121,7 @@ std::unique_ptr<Device> open(const Settings& settings, const Address& address) {
     throw Error(failure(DAT_INVALID_PARAMETER),
                 "the soft device has one port, number 1, not " + std::to_string(settings.port));
   }
+  load_tuning();
   return std::make_unique<SoftDevice>(settings, address);
 }
 

@@ -1,5 +1,7 @@
 #include "device/soft/key_table.hpp"
 
+#include "device/soft/wait_until.hpp"
+
 namespace dapple::device::soft {
 namespace {
 
@@ -79,6 +81,7 @@ void KeyTable::revoke(std::uint32_t key) noexcept {
   // Pairs with the exchange by which a neighbour announces an access before it checks the key.
   segment_.keys()[slot].key.store(0, std::memory_order_seq_cst);
   for (KeyUser& user : users_) user.on_revoked(key);
+  for (KeyUser& user : users_) wait_until([&] { return user.has_released(key); });
 
   (free_count_++ == 0 ? first_free_ : entries_[last_free_].next_free) = slot;
   last_free_ = slot;

@@ -16,8 +16,10 @@ using AutoList = boost::intrusive::list<Element, boost::intrusive::constant_time
 // Something that may be in the middle of using a key when it is revoked.
 class KeyUser : public boost::intrusive::list_base_hook<AutoHook> {
  public:
-  // Must not return while the key's memory can still be touched.
+  // Stops using the key's memory. It never waits.
   virtual void on_revoked(std::uint32_t key) noexcept = 0;
+  // Whether its peer has stopped too. Asked after on_revoked, until it is true. It never waits.
+  virtual bool has_released(std::uint32_t /*key*/) noexcept { return true; }
 
  protected:
   ~KeyUser() = default;

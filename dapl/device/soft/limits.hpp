@@ -17,4 +17,9 @@ inline constexpr std::uint32_t kMaxKeys = 1U << 18;
 // Reads and atomics in flight on one connection. Any more wait their turn at the requester.
 inline constexpr std::uint32_t kMaxReads = 16;
 
+// About how many bytes one link copies, each way, before it lets go of the lock. A post may do more
+// than a poll, since what it leaves undone may have to wait for the progress thread.
+inline constexpr std::uint32_t kPollBudget = 256 * 1024;
+inline constexpr std::uint32_t kPostBudget = 1024 * 1024;
+
 }  // namespace dapple::device::soft

@@ -97,6 +97,11 @@ void Poller::on_timer() noexcept {
   std::uint64_t expiries = 0;
   raw::read(timer_.get(), &expiries, sizeof expiries);
   timer_deadline_ = Clock::time_point::max();
+  for (decltype(alarms_) due = std::move(alarms_); !due.empty();) {
+    Task& task = due.front();
+    due.pop_front();
+    task.on_alarm();
+  }
   // What a task holds back for the sake of its next post goes out on the second poll without one.
   const bool worked = run_tasks();
   if ((run_tasks() || worked) && armed_) interrupt_sleep();

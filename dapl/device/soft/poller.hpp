@@ -37,6 +37,8 @@ class Task : public boost::intrusive::list_base_hook<AutoHook> {
   virtual void rest() noexcept = 0;
   // Gives memory back after a long rest.
   virtual void trim() noexcept {}
+  // See Poller::set_alarm.
+  virtual void on_alarm() noexcept {}
 
  protected:
   ~Task() = default;
@@ -47,6 +49,7 @@ class Task : public boost::intrusive::list_base_hook<AutoHook> {
   bool reads_socket_ = false;
   std::uint8_t idle_sweeps_ = 0;
   Clock::time_point cooled_at_;
+  boost::intrusive::list_member_hook<AutoHook> alarm_hook_;
 };
 
 class Poller {
@@ -82,6 +85,12 @@ class Poller {
   void forget(Task& task) noexcept;
   // Makes sure of a poll within `delay`, whatever the consumer does.
   void poll_within(std::chrono::microseconds delay) noexcept;
+  // Calls the task's on_alarm() within about 2 ms, whatever the consumer does.
+  void set_alarm(Task& task) noexcept {
+    if (task.alarm_hook_.is_linked()) return;
+    alarms_.push_back(task);
+    poll_within(std::chrono::milliseconds(2));
+  }
   // For a task that waits for something that will not wake it.
   void poll_again_later(Task& task) noexcept;
   // The same, but it does not put off the task's rest.
@@ -134,6 +143,10 @@ class Poller {
   AutoList<Task> hot_;
   AutoList<Task> untrimmed_;  // resting, oldest first
   std::vector<Task*> enrolled_;
+  boost::intrusive::list<
+      Task, boost::intrusive::member_hook<Task, decltype(Task::alarm_hook_), &Task::alarm_hook_>,
+      boost::intrusive::constant_time_size<false>>
+      alarms_;
 
   bool armed_ = false;
   bool interrupted_ = false;

@@ -34,4 +34,7 @@ struct Fault {
   }
 };
 
+inline constexpr Fault kAccessRefused{"the peer used a wrong key, range or right",
+                                      DAT_DTO_ERR_REMOTE_ACCESS};
+
 }  // namespace dapple::device::soft

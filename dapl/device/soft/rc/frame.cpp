@@ -16,12 +16,13 @@ bool length_fits(const Header& header) {
 
 bool flags_fit(const Header& header) {
   if ((header.flags & ~Header::kAllFlags) != 0 || header.reserved != 0) return false;
-  if (header.has(Header::kImmediate | Header::kPull) && !carries_data(header.type)) return false;
+  if (header.has(Header::kImmediate | Header::kRendezvous) && !carries_data(header.type))
+    return false;
   if (header.has(Header::kInvalidate) &&
       (header.type != FrameType::send || header.has(Header::kImmediate))) {
     return false;
   }
-  if (!header.has(Header::kPull)) return header.pieces == 0;
+  if (!header.has(Header::kRendezvous)) return header.pieces == 0;
   return header.pieces >= 1 && header.pieces <= kMaxSegments && header.length > kMaxLastWord;
 }
 
@@ -29,7 +30,7 @@ bool flags_fit(const Header& header) {
 
 std::uint32_t Frame::payload_size() const {
   const bool follows = header.type == FrameType::response ||
-                       (carries_data(header.type) && !header.has(Header::kPull));
+                       (carries_data(header.type) && !header.has(Header::kRendezvous));
   return follows ? header.length.value() : 0;
 }
 
@@ -39,7 +40,7 @@ std::size_t head_size(const Header& header) {
   std::size_t size = sizeof(Header);
   if (has_target(header.type)) size += sizeof(Target);
   if (is_atomic(header.type)) size += sizeof(Operands);
-  if (header.has(Header::kPull)) size += kMaxLastWord + header.pieces * sizeof(Segment);
+  if (header.has(Header::kRendezvous)) size += kMaxLastWord + header.pieces * sizeof(Segment);
   return size;
 }
 
@@ -51,7 +52,7 @@ bool decode_head(const std::byte* head, Frame& frame) {
   };
   if (has_target(header.type)) read(&frame.target, sizeof frame.target);
   if (is_atomic(header.type)) read(&frame.operands, sizeof frame.operands);
-  if (!header.has(Header::kPull)) return true;
+  if (!header.has(Header::kRendezvous)) return true;
   read(frame.last.data(), frame.last.size());
   read(frame.source.data(), header.pieces * sizeof(Segment));
   return total_length(frame.source.data(), header.pieces) == header.length;

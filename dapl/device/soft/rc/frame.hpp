@@ -1,11 +1,19 @@
 // The frames of a reliable connection, the same on shared memory and on TCP.
 //
-//   Header | Target (one-sided) | Operands (atomics) | payload, or for a pull its last 8 bytes
-//                                                      and the sender's segments
+// Numbers are little-endian. This is the wire of handshake version 10, and cannot change.
+//
+//              0      1       2        3   4        8     12      16
+//   Header     | type | flags | pieces | 0 | length | ack | value |
+//   Target     | address                            | key | 0     |   writes, reads and atomics
+//   Operands   | operand                            | swap        |   atomics
+//
+// The payload follows. In a rendezvous, on shared memory only, it stays in the sender's memory, and
+// what follows is its last 8 bytes and then `pieces` Segments that say where it is.
 #pragma once
 
 #include <array>
 #include <boost/endian/arithmetic.hpp>
+#include <cstddef>
 #include <cstdint>
 
 #include "device/soft/cursor.hpp"
@@ -39,12 +47,12 @@ struct Header {
   static constexpr std::uint8_t kInvalidate = 2;
   static constexpr std::uint8_t kSolicited = 4;
   static constexpr std::uint8_t kWantsAck = 8;
-  static constexpr std::uint8_t kPull = 16;  // the payload stays in the sender's memory
+  static constexpr std::uint8_t kRendezvous = 16;  // the payload stays in the sender's memory
   static constexpr std::uint8_t kAllFlags = 31;
 
   FrameType type;
   std::uint8_t flags;
-  std::uint8_t pieces;  // a pull's segments
+  std::uint8_t pieces;  // a rendezvous's segments
   std::uint8_t reserved;
   Little32 length;
   Little32 ack;    // requests that the frame's sender has carried out
@@ -52,7 +60,10 @@ struct Header {
 
   [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
 };
-static_assert(sizeof(Header) == 16);
+static_assert(sizeof(Header) == 16 && offsetof(Header, flags) == 1 &&
+              offsetof(Header, pieces) == 2 && offsetof(Header, length) == 4 &&
+              offsetof(Header, ack) == 8 && offsetof(Header, value) == 12);
+static_assert(FrameType::noop == FrameType{6} && FrameType::error == FrameType{12});
 
 constexpr std::uint8_t frame_flags(std::uint32_t request_flags) {
   return (request_flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG) != 0 ? Header::kSolicited : 0;
@@ -63,13 +74,18 @@ struct Target {
   Little32 key;
   Little32 reserved;
 };
-static_assert(sizeof(Target) == 16);
+static_assert(sizeof(Target) == 16 && offsetof(Target, key) == 8);
+
+struct WriteHead {
+  Header header;
+  Target target;
+};
 
 struct Operands {
   Little64 operand;
   Little64 swap;
 };
-static_assert(sizeof(Operands) == 16);
+static_assert(sizeof(Operands) == 16 && offsetof(Operands, swap) == 8);
 
 inline constexpr std::size_t kMaxHead =
     sizeof(Header) + sizeof(Target) + kMaxLastWord + kMaxSegments * sizeof(Segment);

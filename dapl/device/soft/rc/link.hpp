@@ -1,15 +1,13 @@
 // The protocol of a reliable connection, over a stream of bytes each way that a subclass supplies.
 //
-// A send that finds no receive stalls the stream, which is cheap and usually brief. But replies to
-// our own requests would wait behind it, so a stall that lasts becomes a refusal, as on InfiniBand:
-// we discard requests, and have them sent again once a receive is posted. Nothing is buffered.
-//
-// A request that fails its checks is rejected in its turn: the answers to earlier ones leave first.
+// A link is four state machines: its life (LinkState), what it does with the peer's requests
+// (Admission), and the frame in progress each way (Receiving and Sending, below). link.cpp has the
+// first, link_receive.cpp the next two, and link_transmit.cpp the last.
 #pragma once
 
-#include <optional>
-
 #include "device/soft/context.hpp"
+#include "device/soft/rc/admission.hpp"
+#include "device/soft/rc/link_state.hpp"
 #include "device/soft/rc/recv_scatter.hpp"
 #include "device/soft/rc/requester.hpp"
 #include "device/soft/rc/responder.hpp"
@@ -65,70 +63,82 @@ class Link : public Task, KeyUser, ReceiveWaiter {
  protected:
   explicit Link(const LinkParts& parts);
 
-  // What a subclass may do with a request instead of sending its payload in the stream.
-  enum class Route : std::uint8_t { stream, pull, done, partly_done, wait };
+  // How a request's payload travels.
+  enum class Route : std::uint8_t {
+    stream,       // behind its head
+    rendezvous,   // the peer copies it from our memory
+    done,         // it needs no frame: the link has carried it out
+    partly_done,  // the same, but for the budget
+    wait,         // not decided yet
+  };
 
   // At least `size` bytes of the inbound stream, or nothing.
   virtual Bytes peek(std::size_t size) noexcept = 0;
   virtual void consume(std::size_t size) noexcept = 0;
-  // Moves a bounded amount of the stream into the landing. Returns whether there was any.
-  virtual bool fill(RecvScatter& landing) noexcept = 0;
-  // The same for a pull's payload, which the first call starts on.
-  virtual bool fill_by_pull(RecvScatter& landing, bool first) noexcept;
-  // Takes as much of the frame as there is room for. Returns whether it took any.
-  virtual bool write(Outgoing& frame) noexcept = 0;
+  // Moves up to about kPollBudget of the stream into memory. Returns whether there was any.
+  virtual bool fill(RecvScatter& scatter) noexcept = 0;
+  // The same for a payload that is still in the sender's memory.
+  virtual bool fill_by_rendezvous(RecvScatter& scatter, bool first) noexcept;
+  // Takes as much of the frame as there is room for, up to about `budget` bytes. Returns whether it
+  // took any.
+  virtual bool write(Outgoing& frame, std::uint32_t budget) noexcept = 0;
   virtual void collect_acks() noexcept = 0;
-  virtual Route route(const Work& /*work*/) noexcept { return Route::stream; }
+  // Completes the requests that the link can carry out without the peer's help.
+  virtual void finish_unaided() noexcept {}
+  // Takes what it copies off `budget`.
+  virtual Route route(const Work& /*work*/, std::uint32_t& /*budget*/) noexcept {
+    return Route::stream;
+  }
   virtual void on_request_done(const Header& /*header*/) noexcept {}
-  // Whether what our own requests wait for may be stuck behind a stalled send.
+  // Whether what our own requests wait for may be stuck behind a send that has no receive.
   [[nodiscard]] virtual bool needs_inbound() const noexcept = 0;
   // Whether an error must queue behind our other frames to reach the peer.
   [[nodiscard]] virtual bool reports_in_stream() const noexcept { return false; }
   // Tells the peer, and returns once it can no longer touch the memory of posted work.
   virtual void close(const Fault& fault) noexcept = 0;
-  // Returns once the peer can no longer be using the key.
-  virtual void await_release(std::uint32_t /*key*/) noexcept {}
+  // Whether the next request is partly done.
   [[nodiscard]] virtual bool started_directly() const noexcept { return false; }
 
+  // Each returns whether it did anything.
   bool receive(unsigned frames) noexcept;
-  bool transmit() noexcept;
+  bool transmit(std::uint32_t budget = kPollBudget) noexcept;
   // Ends every entry point: acts on a fault, and answers drain().
   void settle() noexcept {
-    if (fault_ || draining_) [[unlikely]] {
+    if (!state_.open()) [[unlikely]] {
       settle_slowly();
     }
   }
   // The first fault stands.
-  void fail(const Fault& fault) noexcept {
-    if (!fault_) fault_ = rejection_ ? *rejection_ : fault;
-  }
+  void fail(const Fault& fault) noexcept;
+  // Fails the peer's current request, once our responses to its earlier ones have left.
+  void reject(const Fault& fault) noexcept;
   // For when write() holds nothing back. Returns whether a rejection has now run its course.
   bool conclude_rejection() noexcept {
     if (!has_sent_rejection()) return false;
-    fail(*rejection_);
+    fail(*admission_.rejection());
     return true;
   }
   void acknowledge(std::uint32_t count) noexcept {
-    if (!requester_.acknowledge(count, leaving_ == Leaving::request)) [[unlikely]] {
+    if (!requester_.acknowledge(count, sending_ == Sending::request)) [[unlikely]] {
       fail(Fault::protocol("the peer acknowledged a request that was not sent"));
     }
   }
-  void refuse_if_stalled() noexcept;
+  void pause_if_rnr() noexcept;
   // Gives up the request in progress, and has the peer send it again.
   void ask_again() noexcept;
   void send_control(FrameType type, std::uint32_t value = 0) noexcept;
 
-  [[nodiscard]] bool failed() const { return fault_.has_value(); }
-  [[nodiscard]] bool has_sent_rejection() const { return rejection_ && !has_chores(); }
-  [[nodiscard]] bool closed() const { return closed_; }
-  [[nodiscard]] bool draining() const { return draining_; }
-  [[nodiscard]] bool between_frames() const { return inbound_ == Inbound::head; }
-  [[nodiscard]] bool flowing() const { return between_frames() && intake_ == Intake::open; }
-  [[nodiscard]] bool stalled() const { return intake_ == Intake::stalled; }
-  [[nodiscard]] bool mid_frame() const { return leaving_ != Leaving::nothing; }
+  [[nodiscard]] const LinkState& state() const { return state_; }
+  [[nodiscard]] const Admission& admission() const { return admission_; }
+  [[nodiscard]] bool has_sent_rejection() const {
+    return admission_.rejection() != nullptr && !has_frames_due();
+  }
+  [[nodiscard]] bool receiving_frame() const { return receiving_ != Receiving::head; }
+  [[nodiscard]] bool sending_frame() const { return sending_ != Sending::nothing; }
   // Whether transmit() has anything but requests to send.
-  [[nodiscard]] bool has_chores() const {
-    return mid_frame() || signal_due_ || rewind_due_ || error_due_ || responder_.has_response();
+  [[nodiscard]] bool has_frames_due() const {
+    return sending_frame() || admission_.has_frame_due() || requester_.rewind_due() ||
+           responder_.has_response();
   }
   [[nodiscard]] const Frame& frame() const { return frame_; }
 
@@ -138,39 +148,35 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   Outgoing outgoing_;
 
  private:
-  enum class Inbound : std::uint8_t { head, request, pull, response, discard };
-  enum class Intake : std::uint8_t { open, stalled, refusing, awaiting_rewind, rejecting };
-  enum class Leaving : std::uint8_t { nothing, request, response, control };
+  // What the next inbound bytes are. Every frame leads from `head` to at most one other, and back.
+  enum class Receiving : std::uint8_t { head, request, rendezvous, response, discarded };
+  // What outgoing_ holds. It is `nothing` between any two frames.
+  enum class Sending : std::uint8_t { nothing, request, response, control };
 
   void on_revoked(std::uint32_t key) noexcept override;
-  void on_receive_posted() noexcept override;
+  void settle_slowly() noexcept;
+  void go_down() noexcept;
 
+  void on_receive_posted() noexcept override;
   bool read_head() noexcept;
   void begin_request() noexcept;
-  void reject(const Fault& fault) noexcept;
-  void discard_request() noexcept;
+  void discard_payload(std::uint32_t size) noexcept;
   void begin_response() noexcept;
   void obey_control() noexcept;
-  void stall() noexcept;
+  void on_rnr() noexcept;
   void end_frame() noexcept;
-  bool start_frame(bool& worked) noexcept;
-  bool start_request(bool& worked) noexcept;
-  void settle_slowly() noexcept;
-  void go_down(const Fault& fault) noexcept;
+
+  // What came of looking for something to send.
+  enum class Started : std::uint8_t { nothing, frame, direct_access };
+  Started start_frame(std::uint32_t& budget) noexcept;
+  Started start_request(std::uint32_t& budget) noexcept;
 
   LinkOwner& owner_;
-  Inbound inbound_ = Inbound::head;
-  Intake intake_ = Intake::open;
-  Leaving leaving_ = Leaving::nothing;
-  bool signal_due_ = false;  // pause or resume, whichever fits intake_
-  bool rewind_due_ = false;
-  bool error_due_ = false;
-  bool response_turn_ = false;
-  bool draining_ = false;
-  bool closed_ = false;
-  unsigned stalled_polls_ = 0;
-  std::optional<Fault> fault_;
-  std::optional<Fault> rejection_;
+  Receiving receiving_ = Receiving::head;
+  Sending sending_ = Sending::nothing;
+  Sending last_turn_ = Sending::request;  // of requests and responses, when both are waiting
+  LinkState state_;
+  Admission admission_;
   RecvScatter scatter_;
   Frame frame_;
 };

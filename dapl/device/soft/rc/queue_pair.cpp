@@ -39,14 +39,14 @@ void RcQueuePair::to_rtr(const cm::Path& path) {
   const bool acceptor = path.role == cm::Role::acceptor;
   if (acceptor) nonce_ = contact.channel_nonce;
   if (contact.channel_nonce != nonce_) return;
-  std::shared_ptr<ShmPeer> neighbour = context_.find_neighbour(path.remote);
-  if (!neighbour) return;
+  std::shared_ptr<ShmPeer> peer = context_.find_neighbour(path.remote);
+  if (!peer) return;
   try {
-    Channel channel = acceptor ? Channel::create(nonce_)
-                               : Channel::join(neighbour->pid(),
-                                               static_cast<int>(contact.channel_number), nonce_);
-    offered_ = std::make_unique<ShmLink>(parts(), std::move(neighbour), std::move(channel),
-                                         path.remote.qpn);
+    Channel channel =
+        acceptor ? Channel::create(nonce_)
+                 : Channel::join(peer->pid(), static_cast<int>(contact.channel_number), nonce_);
+    offered_ =
+        std::make_unique<ShmLink>(parts(), std::move(peer), std::move(channel), path.remote.qpn);
   } catch (const Error& error) {
     log_no_shared_memory(error);
   }

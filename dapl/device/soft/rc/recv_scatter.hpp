@@ -27,6 +27,7 @@ class RecvScatter {
     mode_ = Mode::discard;
   }
 
+  [[nodiscard]] std::uint32_t remaining() const { return remaining_; }
   [[nodiscard]] bool done() const { return remaining_ == 0; }
 
   // How much may be written straight to body(), and the news that some was.

@@ -67,7 +67,7 @@ void Requester::push_bind(const Bind& bind, DAT_HANDLE window) noexcept {
 }
 
 Work* Requester::ready() const noexcept {
-  if (!has_unsent() || held_) return nullptr;
+  if (!has_unsent() || flow_ != Flow::open) return nullptr;
   Work& work = slots_[next_];
   // Earlier reads may be using the window that an invalidation takes away.
   const bool fenced = (work.ticket.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG) != 0 ||
@@ -76,7 +76,7 @@ Work* Requester::ready() const noexcept {
   return &work;
 }
 
-void Requester::send(Outgoing& frame, std::uint32_t ack, bool pull) noexcept {
+void Requester::send(Outgoing& frame, std::uint32_t ack, bool rendezvous) noexcept {
   Work& work = slots_[next_++];
   const Ticket& ticket = work.ticket;
   Header header{frame_type(ticket.opcode), frame_flags(ticket.flags), 0, 0, ticket.length, ack, 0};
@@ -89,8 +89,8 @@ void Requester::send(Outgoing& frame, std::uint32_t ack, bool pull) noexcept {
     header.flags |= Header::kInvalidate;
     header.value = work.remote_key;
   }
-  if (pull) {
-    header.flags |= Header::kPull;
+  if (rendezvous) {
+    header.flags |= Header::kRendezvous;
     header.pieces = work.segment_count;
   }
   frame.start(header);
@@ -105,21 +105,22 @@ void Requester::send(Outgoing& frame, std::uint32_t ack, bool pull) noexcept {
 
   if (work.fetches()) {
     ++fetches_;
-  } else if (pull) {
+  } else if (rendezvous) {
     std::array<std::byte, kMaxLastWord> last;
     Cursor cursor = work.cursor();
     cursor.skip(ticket.length - kMaxLastWord);
     cursor.gather(last.data(), kMaxLastWord);
     frame.append(last.data(), last.size());
     frame.append(segments_after(work), work.segment_count * sizeof(Segment));
-    work.pulled = true;
-    ++pulls_;
+    work.rendezvous = true;
+    ++rendezvous_;
   } else {
     frame.payload = work.cursor();
   }
 }
 
 void Requester::finish_unsent() noexcept {
+  DAPPLE_ASSERT(has_unsent() && !has_unacknowledged());
   ++unnumbered_;
   answered_ = acked_ = ++next_;
   complete_head(DAT_DTO_SUCCESS);
@@ -133,28 +134,32 @@ const Work* Requester::awaited() noexcept {
 }
 
 void Requester::answered() noexcept {
+  DAPPLE_ASSERT(fetches_ != 0);
   --fetches_;
+  // Every eager write was before it.
+  eager_ = 0;
   if (is_before(acked_, ++answered_)) acked_ = answered_;
   retire();
 }
 
-const Work* Requester::pull(std::uint32_t number) const noexcept {
+const Work* Requester::rendezvous(std::uint32_t number) const noexcept {
   const std::uint32_t place = number + unnumbered_;
-  return place - acked_ < next_ - acked_ && slots_[place].pulled ? &slots_[place] : nullptr;
+  return place - acked_ < next_ - acked_ && slots_[place].rendezvous ? &slots_[place] : nullptr;
 }
 
 void Requester::rewind() noexcept {
   for (; next_ != acked_; --next_) {
     Work& work = slots_[next_ - 1];
     if (work.fetches()) --fetches_;
-    if (std::exchange(work.pulled, false)) --pulls_;
+    if (std::exchange(work.rendezvous, false)) --rendezvous_;
   }
   if (is_before(acked_, answered_)) answered_ = acked_;
-  held_ = false;
+  eager_ = 0;
+  flow_ = Flow::open;
 }
 
 void Requester::retire() noexcept {
-  if (signalled_ == 0 && fetches_ == 0 && pulls_ == 0) head_ = acked_;
+  if (signalled_ == 0 && fetches_ == 0 && rendezvous_ == 0) head_ = acked_;
   while (head_ != acked_) {
     if (fetches_ != 0 && slots_[head_].fetches() && !is_before(head_, answered_)) break;
     complete_head(DAT_DTO_SUCCESS);
@@ -165,7 +170,7 @@ void Requester::retire() noexcept {
 void Requester::complete_head(DAT_DTO_COMPLETION_STATUS status) noexcept {
   const Work& work = slots_[head_++];
   if (is_signalled(work.ticket.flags)) --signalled_;
-  if (work.pulled) --pulls_;
+  if (work.rendezvous) --rendezvous_;
   work.ticket.complete(sink_, work.ticket.opcode == Opcode::bind ? work.window : owner_, status);
 }
 
@@ -177,7 +182,7 @@ std::optional<std::uint32_t> Requester::revoke(std::uint32_t key, bool leaving,
     work.revoked = true;
     const bool in_use = !is_before(place, next_) ? started && place == next_
                         : work.fetches()         ? !is_before(place, answered_)
-                                                 : (work.pulled && !is_before(place, acked_)) ||
+                                                 : (work.rendezvous && !is_before(place, acked_)) ||
                                                (leaving && place == next_ - 1);
     if (in_use) return place;
   }
@@ -187,7 +192,7 @@ std::optional<std::uint32_t> Requester::revoke(std::uint32_t key, bool leaving,
 void Requester::flush(std::uint32_t place, DAT_DTO_COMPLETION_STATUS status) noexcept {
   while (head_ != tail_) complete_head(head_ == place ? status : DAT_DTO_ERR_FLUSHED);
   answered_ = acked_ = next_ = head_;
-  fetches_ = 0;
+  fetches_ = eager_ = 0;
 }
 
 }  // namespace dapple::device::soft

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/assert.hpp"
 #include "device/soft/rc/frame.hpp"
 #include "device/soft/request_completion.hpp"
 #include "device/soft/slots.hpp"
@@ -16,8 +17,8 @@ namespace dapple::device::soft {
 struct Work {
   Ticket ticket;
   std::uint8_t segment_count;
-  bool pulled;   // the peer reads the payload from our memory
-  bool revoked;  // its memory was freed before it could be sent
+  bool rendezvous;  // the peer reads the payload from our memory
+  bool revoked;     // its memory was freed before it could be sent
   std::uint32_t remote_key;
   std::uint32_t immediate;
   std::uint64_t remote_address;
@@ -45,26 +46,49 @@ class Requester {
   [[nodiscard]] bool has_unacknowledged() const { return head_ != next_; }
   [[nodiscard]] std::uint32_t in_flight() const { return next_ - head_; }
   [[nodiscard]] bool awaits_data() const { return fetches_ != 0; }
-  [[nodiscard]] bool has_pulls() const { return pulls_ != 0; }
+  [[nodiscard]] bool has_rendezvous() const { return rendezvous_ != 0; }
   // Whether anything hangs on the next acknowledgement.
-  [[nodiscard]] bool awaits_ack() const { return signalled_ != 0 || has_unsent() || pulls_ != 0; }
+  [[nodiscard]] bool awaits_ack() const {
+    return signalled_ != 0 || has_unsent() || rendezvous_ != 0;
+  }
   // Whether a new request could go out at once, fenced or not.
-  [[nodiscard]] bool clear() const { return !has_unsent() && fetches_ == 0 && !held_ && !full(); }
+  [[nodiscard]] bool clear() const {
+    return !has_unsent() && fetches_ == 0 && flow_ == Flow::open && !full();
+  }
+  // How many of the oldest unacknowledged requests are eager writes, and whether that is all.
+  [[nodiscard]] std::uint32_t eager() const { return eager_; }
+  [[nodiscard]] bool only_eager() const { return outstanding() == eager_; }
+  [[nodiscard]] const Work& eager_write(std::uint32_t index) const {
+    return slots_[acked_ + index];
+  }
 
   // The queue must not be full. False if there was no memory for an injected payload.
   bool push(const Request& request) noexcept;
   void push_bind(const Bind& bind, DAT_HANDLE window) noexcept;
-  // Records a one-segment send that the link has already sent, while clear().
-  void push_sent(const Segment& segment, std::uint64_t cookie, std::uint32_t flags) noexcept {
-    Work& work = append({cookie, segment.segment_length, flags, Opcode::send}, 1);
+  // Records a request of one segment that the link has already sent, while clear().
+  Work& push_sent(const Ticket& ticket, const Segment& segment) noexcept {
+    DAPPLE_ASSERT(clear());
+    Work& work = append(ticket, 1);
     *segments_after(work) = segment;
     ++next_;
+    return work;
+  }
+  void push_sent_write(const Request& request, const Segment& segment) noexcept {
+    Work& work = push_sent(ticket_of(request), segment);
+    work.remote_address = request.remote_address;
+    work.remote_key = request.remote_key;
+  }
+  // The same for an eager write, while only_eager(). Its source is the link's copy of the data.
+  [[gnu::always_inline]] void push_eager(const Request& request, const std::byte* data) noexcept {
+    DAPPLE_ASSERT(only_eager());
+    push_sent_write(request, {address_of(data), request.length, 0});
+    ++eager_;
   }
 
   // The next request, if it may go now.
   [[nodiscard]] Work* ready() const noexcept;
   // Turns ready() into a frame.
-  void send(Outgoing& frame, std::uint32_t ack, bool pull) noexcept;
+  void send(Outgoing& frame, std::uint32_t ack, bool rendezvous) noexcept;
   // ready() was carried out without a frame, with nothing unacknowledged before it.
   void finish_unsent() noexcept;
   // The same for a request that was never queued.
@@ -80,18 +104,27 @@ class Requester {
     if (static_cast<std::int32_t>(advance) <= 0) return true;
     if (advance > next_ - acked_ - (unfinished ? 1 : 0)) return false;
     acked_ += advance;
+    eager_ -= std::min(eager_, advance);
     retire();
     return true;
+  }
+  // The oldest `count` eager writes have landed, though the peer has not said so.
+  void acknowledge_eager(std::uint32_t count) noexcept {
+    DAPPLE_ASSERT(count <= eager_);
+    acknowledge(acked_ - unnumbered_ + count, false);
   }
   // The oldest read or atomic with no data yet, and the news that it has it.
   [[nodiscard]] const Work* awaited() noexcept;
   void answered() noexcept;
   [[nodiscard]] bool awaited_is_acknowledged() const { return answered_ - head_ < acked_ - head_; }
   [[nodiscard]] const Work* newest_sent() const { return &slots_[next_ - 1]; }
-  // The request that the peer knows by this number, if it is an unacknowledged pull.
-  [[nodiscard]] const Work* pull(std::uint32_t number) const noexcept;
+  // The request that the peer knows by this number, if it is an unacknowledged rendezvous.
+  [[nodiscard]] const Work* rendezvous(std::uint32_t number) const noexcept;
 
-  void hold() noexcept { held_ = true; }
+  // The peer's pause and resume frames, and our answer to the second.
+  void pause() noexcept { flow_ = std::max(flow_, Flow::paused); }
+  void resume() noexcept { flow_ = Flow::rewind_due; }
+  [[nodiscard]] bool rewind_due() const { return flow_ == Flow::rewind_due; }
   void rewind() noexcept;
 
   // Marks requests that name the key. Returns the place of the first whose memory is in use, if
@@ -104,11 +137,16 @@ class Requester {
   void flush(std::uint32_t place, DAT_DTO_COMPLETION_STATUS status) noexcept;
 
  private:
+  // The other side of the peer's Admission: open -> paused -> rewind_due -> open. The pause may be
+  // left out.
+  enum class Flow : std::uint8_t { open, paused, rewind_due };
+
   Work& append(const Ticket& ticket, std::uint32_t segment_count) noexcept {
+    DAPPLE_ASSERT(outstanding() < slots_.capacity());
     Work& work = slots_[tail_++];
     work.ticket = ticket;
     work.segment_count = static_cast<std::uint8_t>(segment_count);
-    work.pulled = work.revoked = false;
+    work.rendezvous = work.revoked = false;
     signalled_ += is_signalled(ticket.flags) ? 1 : 0;
     return work;
   }
@@ -124,9 +162,10 @@ class Requester {
   std::uint32_t unnumbered_ = 0;  // requests that the peer never saw
   std::uint32_t signalled_ = 0;
   std::uint32_t fetches_ = 0;
-  std::uint32_t pulls_ = 0;
+  std::uint32_t rendezvous_ = 0;
   std::uint32_t depth_;
-  bool held_ = false;
+  std::uint32_t eager_ = 0;
+  Flow flow_ = Flow::open;
   CompletionSink& sink_;
   DAT_HANDLE owner_;
   // Injected payloads, by slot: a request may have to be sent again.

@@ -5,8 +5,6 @@
 namespace dapple::device::soft {
 namespace {
 
-constexpr Fault kAccessRefused{"the peer used a wrong key, range or right",
-                               DAT_DTO_ERR_REMOTE_ACCESS};
 constexpr Fault kReceiveFreed{"a receive's memory is no longer registered",
                               DAT_DTO_ERR_REMOTE_RESPONDER};
 
@@ -24,19 +22,11 @@ std::uint64_t apply_atomic(const Frame& frame) {
 
 }  // namespace
 
-bool Responder::permits(const Frame& frame, std::uint32_t right) const noexcept {
-  // As on InfiniBand, an empty transfer names no memory.
-  if (frame.header.length == 0) return true;
-  const MrEntry* grant = keys_.find(frame.target.key);
-  return grant != nullptr && grant->allows(right, zone_, qpn_) &&
-         grant->covers(frame.target.address, frame.header.length);
-}
-
 std::optional<Fault> Responder::begin(const Frame& frame) noexcept {
   switch (frame.header.type) {
     case FrameType::send: return begin_send(frame.header);
     case FrameType::write:
-      if (!permits(frame, MrEntry::kRemoteWrite)) return kAccessRefused;
+      if (!permits(target_of(frame), MrEntry::kRemoteWrite)) return kAccessRefused;
       if (uses_receive(frame.header)) take_receive();
       target_ = target_of(frame);
       destination_ = {&target_, 1};
@@ -81,7 +71,7 @@ std::optional<Fault> Responder::begin_fetch(const Frame& frame) noexcept {
   if (atomic && frame.target.address % sizeof(std::uint64_t) != 0) {
     return Fault{"the peer's atomic operation is misaligned", DAT_DTO_ERR_REMOTE_RESPONDER};
   }
-  if (!permits(frame, atomic ? MrEntry::kRemoteAtomic : MrEntry::kRemoteRead))
+  if (!permits(target_of(frame), atomic ? MrEntry::kRemoteAtomic : MrEntry::kRemoteRead))
     return kAccessRefused;
   Response& response = responses_[queued_++ % kMaxReads];
   response.source = target_of(frame);

@@ -41,6 +41,17 @@ class Responder {
     return true;
   }
 
+  // Whether the peer may access `target`, whose lmr_context is a remote key.
+  [[nodiscard]] bool permits(const Segment& target, std::uint32_t right) const noexcept {
+    // As on InfiniBand, an empty transfer names no memory.
+    if (target.segment_length == 0) return true;
+    const MrEntry* entry = keys_.find(target.lmr_context);
+    return entry != nullptr && entry->allows(right, zone_, qpn_) &&
+           entry->covers(target.virtual_address, target.segment_length);
+  }
+  // For a request that the link has carried out itself.
+  void count_done() noexcept { ++done_; }
+
   [[nodiscard]] bool lacks_receive(const Header& header) const {
     return uses_receive(header) && !holding_ && receiver_.queue().empty();
   }
@@ -93,7 +104,6 @@ class Responder {
   void take_receive() noexcept;
   std::optional<Fault> begin_send(const Header& header) noexcept;
   std::optional<Fault> begin_fetch(const Frame& frame) noexcept;
-  [[nodiscard]] bool permits(const Frame& frame, std::uint32_t right) const noexcept;
 
   KeyTable& keys_;
   Receiver receiver_;

@@ -1,7 +1,11 @@
 // The soft device's part of the handshake: how to find the sender's memory and its UDP port.
+//
+//   0                1   2          4     8             12               16              24      32
+//   | layout_version | 0 | udp_port | pid | home_number | channel_number | channel_nonce | spare |
 #pragma once
 
 #include <bit>
+#include <cstddef>
 
 #include "cm/queue_pair.hpp"
 #include "device/soft/rc/frame.hpp"
@@ -25,5 +29,10 @@ struct ShmAddress {
     info.device_data = std::bit_cast<decltype(info.device_data)>(*this);
   }
 };
+// Peers of every layout version read these.
+static_assert(sizeof(ShmAddress) == 32 && offsetof(ShmAddress, udp_port) == 2 &&
+              offsetof(ShmAddress, pid) == 4 && offsetof(ShmAddress, home_number) == 8 &&
+              offsetof(ShmAddress, channel_number) == 12 &&
+              offsetof(ShmAddress, channel_nonce) == 16);
 
 }  // namespace dapple::device::soft

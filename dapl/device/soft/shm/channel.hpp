@@ -1,11 +1,26 @@
 // The memory that the two ends of one connection share: a page of control words, and two rings.
+//
+//   0                1664              4096                  4096 + 256 KiB
+//   | acceptor's end | requester's end | acceptor's outbound | requester's outbound |
+//
+// An end is written by its owner. Its parts are a pair of cache lines apart, and grouped by how
+// often they change:
+//
+//   0     resting, wants_acks, ending, can_attach, zone, polling, recall     rarely
+//   128   consumed, done                                                     with each poll
+//   256   claim                                                              with each eager write
+//   384   hazard                                                             with each direct
+//   access 1024  offer                                                              with each
+//   rendezvous
 #pragma once
 
 #include <sys/uio.h>
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 
+#include "device/soft/shm/eager_gate.hpp"
 #include "device/soft/shm/ring.hpp"
 #include "device/soft/shm/shared_file.hpp"
 
@@ -27,8 +42,8 @@ struct AccessHazard {
 
 // A receiver's invitation to the sender to share the copying of a large message. See Rendezvous.
 struct Offer {
-  std::atomic<std::uint32_t>
-      unclaimed;                       // chunks: the first, and in the high half one past the last
+  // A range of chunks: the first, and in the high half one past the last.
+  std::atomic<std::uint32_t> unclaimed;
   std::atomic<std::uint32_t> helped;   // chunks that the sender is done with
   std::atomic<std::uint32_t> spoiled;  // the sender could not copy one of them
   std::uint32_t request;
@@ -45,15 +60,28 @@ struct ChannelEnd {
   alignas(kLinePair) std::atomic<std::uint32_t> resting;  // the peer must ring the bell
   std::atomic<std::uint32_t> wants_acks;  // even for small sends that did not ask for one
   std::atomic<std::uint32_t> ending;
-  std::atomic<std::uint32_t> can_pull;
-  std::atomic<std::uint32_t> zone;  // 0 until this end has joined
+  std::atomic<std::uint32_t> can_attach;  // so the peer may send by rendezvous
+  std::atomic<std::uint32_t> zone;        // 0 until this end has joined
+  std::atomic<std::uint32_t> polling;     // the consumer is, so eager records are welcome
+  RecallWord recall;
 
   alignas(kLinePair) std::atomic<std::uint64_t> consumed;  // of the peer's ring
   std::atomic<std::uint32_t> done;                         // of the peer's requests
 
-  alignas(kLinePair) AccessHazard visit;
+  alignas(kLinePair) Claim claim;
+  alignas(kLinePair) AccessHazard hazard;
   alignas(kLinePair) Offer offer;
 };
+static_assert(kLayoutVersion == 4 && sizeof(ChannelEnd) == 1664 &&
+              offsetof(ChannelEnd, wants_acks) == 4 && offsetof(ChannelEnd, ending) == 8 &&
+              offsetof(ChannelEnd, can_attach) == 12 && offsetof(ChannelEnd, zone) == 16 &&
+              offsetof(ChannelEnd, polling) == 20 && offsetof(ChannelEnd, recall) == 24 &&
+              offsetof(ChannelEnd, consumed) == 128 && offsetof(ChannelEnd, done) == 136 &&
+              offsetof(ChannelEnd, claim) == 256 && offsetof(ChannelEnd, hazard) == 384 &&
+              offsetof(ChannelEnd, offer) == 1024);
+static_assert(sizeof(Claim) == 24 && sizeof(AccessHazard) == 520 &&
+              offsetof(AccessHazard, vectors) == 8 && sizeof(Offer) == 536 &&
+              offsetof(Offer, request) == 12 && offsetof(Offer, destination) == 24);
 
 class Channel {
  public:

@@ -1,8 +1,8 @@
 // Writing to a neighbour's inbox, which other processes write to as well.
 #pragma once
 
-#include "device/soft/prefetch.hpp"
 #include "device/soft/shm/peer.hpp"
+#include "device/soft/tuning.hpp"
 
 namespace dapple::device::soft {
 

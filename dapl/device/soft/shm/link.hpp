@@ -1,11 +1,16 @@
-// A reliable connection between neighbours. The handshake's socket stays, to tell of the peer's
-// end.
+// A reliable connection through shared memory. The handshake's socket stays open, only to tell of
+// the peer's end.
+//
+// link.cpp starts, polls and ends it. link_send.cpp puts frames into the ring, link_receive.cpp
+// takes records out, and link_rdma.cpp carries out our own RDMA writes and reads.
 #pragma once
 
 #include <memory>
 
 #include "device/soft/rc/link.hpp"
 #include "device/soft/shm/channel.hpp"
+#include "device/soft/shm/eager_policy.hpp"
+#include "device/soft/shm/eager_record.hpp"
 #include "device/soft/shm/peer_memory.hpp"
 #include "device/soft/shm/rendezvous.hpp"
 #include "device/soft/shm/rendezvous_threshold.hpp"
@@ -14,7 +19,12 @@ namespace dapple::device::soft {
 
 class ShmLink final : public Link, Watcher, PeerDeathListener {
  public:
-  ShmLink(const LinkParts& parts, std::shared_ptr<ShmPeer> neighbour, Channel channel,
+  // The longest send, write or read that always fits one record.
+  static constexpr std::uint32_t kMaxEager = RendezvousThreshold::kLeastSize - 1;
+  // After a rest, this many polls show that they come from the consumer. Our thread makes fewer.
+  static constexpr std::uint8_t kSteadyPolls = 16;
+
+  ShmLink(const LinkParts& parts, std::shared_ptr<ShmPeer> peer, Channel channel,
           std::uint32_t peer_qpn);
   ~ShmLink() override;
 
@@ -27,70 +37,131 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
                             std::uint32_t flags) noexcept override;
   DAT_RETURN post_write_fast(const Segment& source, const DAT_RMR_TRIPLET& target,
                              std::uint64_t cookie, std::uint32_t flags) noexcept override;
-  void collect_acks() noexcept override {
-    acknowledge(theirs_.done.load(std::memory_order_acquire));
-  }
   void on_queued() noexcept override {
-    listening_ = false;
+    stir();
     Link::on_queued();
   }
   bool progress() noexcept override;
   void rest() noexcept override;
   void trim() noexcept override;
+  void on_alarm() noexcept override;
 
  private:
-  Bytes peek(std::size_t size) noexcept override;
-  void consume(std::size_t size) noexcept override { reader_.consume(size); }
-  bool fill(RecvScatter& landing) noexcept override;
-  bool fill_by_pull(RecvScatter& landing, bool first) noexcept override;
-  bool write(Outgoing& frame) noexcept override;
-  Route route(const Work& work) noexcept override;
+  // How much a poll does. Looking at the line after a lone message would cost a cache miss before
+  // the consumer can answer, so batches start only when two polls in a row find something.
+  //
+  //   idle <--> single <--> streaming <--> backlogged     rightwards on records, back on none
+  enum class Pace : std::uint8_t {
+    idle,        // only a new record, or a request of ours, can make work
+    single,      // there is other work; take one record at most
+    streaming,   // the last poll found a record: take a batch
+    backlogged,  // it found a whole batch: prefetch too
+  };
+  // What came of trying to deal with a whole record.
+  enum class Taken : std::uint8_t {
+    yes,
+    not_yet,      // an eager write that its writer may be recalling
+    interrupted,  // one to try again
+    as_frame,     // it needs Link::receive
+  };
+
+  // link.cpp
+  void collect_acks() noexcept override {
+    acknowledge(theirs_.done.load(std::memory_order_acquire));
+  }
   [[nodiscard]] bool needs_inbound() const noexcept override { return requester_.awaits_data(); }
   void close(const Fault& fault) noexcept override;
-  void await_release(std::uint32_t key) noexcept override { memory_.await_release(key); }
-  [[nodiscard]] bool started_directly() const noexcept override { return direct_offset_ != 0; }
+  bool has_released(std::uint32_t key) noexcept override { return memory_.has_released(key); }
   void on_descriptor_ready() noexcept override;
   void on_peer_died() noexcept override { on_peer_end(0); }
-
-  [[gnu::noinline]] bool take_lone_frame() noexcept;
-  [[gnu::noinline]] bool progress_fully() noexcept;
-  [[gnu::noinline]] bool take_inbound() noexcept;
-  [[gnu::always_inline]] inline bool deliver_small() noexcept;
-  bool advance_requests() noexcept;
-  void copy_to_ring(std::byte* to, Cursor& from, std::uint32_t size) noexcept;
-  Route access_directly(const Work& work) noexcept;
-  [[gnu::always_inline]] inline void report_progress() noexcept;
-  void notify() const noexcept { neighbour_->ring_if(theirs_.resting, peer_index_); }
-  // In a conversation a reply follows, and its line can be on its way meanwhile. Asking any sooner
-  // would give the peer time to take it back.
-  void expect_reply() noexcept {
-    if (std::exchange(sent_since_receive_, 0) != 0) writer_.prefetch_next();
-  }
   void on_peer_end(int socket_error) noexcept;
+  void note_peer_end(int socket_error = 0) noexcept;
   void finish_after_peer() noexcept;
+  bool advance_requests() noexcept;
+  // Makes the next poll look at everything.
+  void stir() noexcept { pace_ = std::max(pace_, Pace::single); }
+  void notify() const noexcept { peer_->ring_if(theirs_.resting, peer_index_); }
 
-  std::shared_ptr<ShmPeer> neighbour_;
+  // link_send.cpp
+  bool write(Outgoing& frame, std::uint32_t budget) noexcept override;
+  Route route(const Work& work, std::uint32_t& budget) noexcept override;
+  void copy_to_ring(std::byte* to, Cursor& from, std::uint32_t size) noexcept;
+  // Publishes a record that is a whole message.
+  [[gnu::always_inline]] void publish(std::uint32_t size) noexcept {
+    writer_.publish(size);
+    notify();
+    writer_.prepare_next(size, ++sent_since_receive_ == 1);
+  }
+
+  // link_receive.cpp
+  Bytes peek(std::size_t size) noexcept override;
+  void consume(std::size_t size) noexcept override { reader_.consume(size); }
+  bool fill(RecvScatter& scatter) noexcept override;
+  bool fill_by_rendezvous(RecvScatter& scatter, bool first) noexcept override;
+  [[gnu::noinline]] bool poll() noexcept;
+  unsigned take_records(unsigned batch) noexcept;
+  void take_eager_record() noexcept;
+  [[gnu::always_inline]] inline Taken take_send(Record record, bool may_hand_back) noexcept;
+  Taken take_write(Record record, bool may_hand_back) noexcept;
+  Taken take_eager(Record record, bool may_hand_back) noexcept;
+  Taken place_eager_write(const EagerRecord& head, const std::byte* data) noexcept;
+  [[nodiscard]] bool at_record_start() const {
+    return !receiving_frame() && reader_.between_records();
+  }
+  void report_progress() noexcept;
+
+  // link_rdma.cpp
+  void finish_unaided() noexcept override { await_pickup(0); }
+  [[nodiscard]] bool started_directly() const noexcept override { return direct_offset_ != 0; }
+  Route route_rdma(const Work& work, std::uint32_t& budget) noexcept;
+  Route access_directly(const Work& work, std::uint32_t& budget) noexcept;
+  void on_failed_access(AccessResult result) noexcept;
+  [[gnu::always_inline]] inline bool suits_ring(const Request& request) const noexcept;
+  [[gnu::always_inline]] inline std::byte* begin_eager_record(const Request& request,
+                                                              bool wants_ack) noexcept;
+  [[gnu::always_inline]] inline void write_eagerly(const Request& request) noexcept;
+  void write_in_frame(const Request& request) noexcept;
+  bool make_room_for_eager_write(std::uint32_t length) noexcept;
+  bool read_eagerly(const Request& request) noexcept;
+  void note_direct(const Request& request) noexcept;
+  void await_pickup(std::uint32_t most_left) noexcept;
+  bool watch_pickup() noexcept;
+  void collect_claims() noexcept;
+  void recall() noexcept;
+  [[nodiscard]] std::uint64_t oldest_eager() const { return eager_sent_ - requester_.eager(); }
+
+  std::shared_ptr<ShmPeer> peer_;
   Channel channel_;
   ChannelEnd& ours_;
   ChannelEnd& theirs_;
   RingWriter writer_;
   RingReader reader_;
-  std::uint64_t reported_position_ = 0;
-  std::uint32_t reported_done_ = 0;
   std::uint32_t peer_index_;
   std::uint32_t rests_ = 0;
   std::uint32_t sent_since_receive_ = 0;
-  std::uint32_t direct_offset_ = 0;  // of the read or write in progress
-  bool streaming_ = false;           // the last poll found a frame too
-  bool backlogged_ = false;          // and a whole batch of them
-  bool listening_ = false;           // only a new frame, or a new request, can make work for a poll
-  bool ack_wanted_ = false;          // by a frame that has not been reported yet
-  bool helps_ = true;
-  bool unshares_ = prefetch_skips_shared_lines();
+  Pace pace_ = Pace::single;
+  std::uint8_t polls_until_steady_ = kSteadyPolls;
   std::optional<int> peer_end_;  // the socket's error, once the peer is known to be gone
+
+  // What the peer has been told of our progress.
+  struct Report {
+    std::uint64_t position = 0;
+    std::uint32_t done = 0;
+    std::uint8_t flags = 0;  // of the records taken since
+  } report_;
+
+  EagerPlacer placer_;
+  EagerRecaller recaller_;
+  EagerPolicy policy_;
+  PickupTimer pickup_timer_;
+  std::uint64_t eager_sent_ = 0;
+  std::uint32_t direct_accesses_ = 0;
+  std::uint32_t direct_offset_ = 0;  // of the read or write in progress
+
   PeerMemory memory_;
-  Rendezvous pull_;
-  RendezvousThreshold gauge_;
+  Rendezvous rendezvous_;
+  RendezvousHelper helper_;
+  RendezvousThreshold threshold_;
   Descriptor socket_;
 };
 

@@ -64,10 +64,14 @@ void ShmPeer::on_descriptor_ready() noexcept {
   for (PeerDeathListener& listener : death_listeners_) listener.on_peer_died();
 }
 
-void ShmPeer::ring(std::uint32_t index) const noexcept {
+void ShmPeer::mark(std::uint32_t index) const noexcept {
   const std::uint32_t word = index % kMaxQueuePairs / 64;
   bell_->words[word].fetch_or(std::uint64_t{1} << index % 64);
   bell_->groups.fetch_or(std::uint64_t{1} << word / Bell::kWordsPerGroup);
+}
+
+void ShmPeer::ring(std::uint32_t index) const noexcept {
+  mark(index);
   std::uint32_t sleep = bell_->armed.load();
   if (sleep == 0) return;
   raw::ring(doorbell_.get());

@@ -40,7 +40,9 @@ class ShmPeer final : Watcher {
 
   // Tells the neighbour that its connection `index` has news.
   [[gnu::cold]] void ring(std::uint32_t index) const noexcept;
-  // The same, if the neighbour has raised this flag to ask for it. See raise_flag.
+  // The same, but only a peer that is polling will notice.
+  void mark(std::uint32_t index) const noexcept;
+  // ring(), if the neighbour has raised this flag to ask for it. See raise_flag.
   void ring_if(std::atomic<std::uint32_t>& resting, std::uint32_t index) const noexcept {
     std::uint32_t request = resting.load(std::memory_order_relaxed);
     if (request == 0) [[likely]] {

@@ -1,8 +1,9 @@
-// Reaching a neighbour's memory directly, and stopping it from reaching ours.
+// Accessing a peer's memory directly, and stopping it from accessing ours.
 //
-// The kernel knows nothing of keys, so the visitor checks them. It announces each visit, and only
-// then makes sure that the key and the connection still stand. The owner takes either away first,
-// and only then looks for a visit to wait for. One of the two always sees the other.
+// The kernel knows nothing of keys, so the initiator checks them, in the manner of a hazard
+// pointer. It announces each access, and only then makes sure that the key and the connection still
+// stand. The owner withdraws either first, and only then looks for an access to wait for. One of
+// the two always sees the other.
 #pragma once
 
 #include "device/soft/context.hpp"
@@ -22,16 +23,22 @@ enum class AccessResult : std::uint8_t {
 
 class PeerMemory {
  public:
-  PeerMemory(const Context& context, ShmPeer& neighbour, const Channel& channel,
-             std::uint32_t peer_qpn)
+  PeerMemory(const Context& context, ShmPeer& peer, const Channel& channel, std::uint32_t peer_qpn)
       : context_(context),
-        neighbour_(neighbour),
-        hazard_(channel.ours().visit),
+        peer_(peer),
+        hazard_(channel.ours().hazard),
         theirs_(channel.theirs()),
         peer_qpn_(peer_qpn) {}
 
   void set_peer_zone(std::uint32_t zone) { peer_zone_ = zone; }
 
+  // Whether an RDMA operation would be allowed, and would take a system call.
+  [[nodiscard]] bool is_permitted_heap(Direction direction, std::uint64_t address,
+                                       std::uint32_t length, std::uint32_t key) const noexcept {
+    const PublishedKey* slot = find_key(key);
+    return slot != nullptr && slot->grant.block_size == 0 &&
+           permits(slot->grant, direction, address, length);
+  }
   // An RDMA read or write of `length` bytes, or the part from `offset` on that `local` stands at.
   AccessResult access(Direction direction, Cursor local, std::uint32_t size, std::uint64_t address,
                       std::uint32_t key, std::uint32_t offset, std::uint32_t length) noexcept;
@@ -41,10 +48,10 @@ class PeerMemory {
     const std::uint64_t offset = address - recent_.start;
     if (key != recent_.key || offset >= recent_.length ||
         source.segment_length > std::min<std::uint64_t>(recent_.length - offset, kMaxStore) ||
-        recent_.mappings != neighbour_.mappings_dropped()) {
+        recent_.mappings != peer_.mappings_dropped()) {
       return false;
     }
-    // The line is on its way while the visit is announced.
+    // The line is on its way while the access is announced.
     prefetch_for_write(recent_.memory + offset);
     // A key does come round again, after millions of others.
     const bool allowed =
@@ -59,14 +66,14 @@ class PeerMemory {
   AccessResult copy(Direction direction, const Cursor& local, const Cursor& remote,
                     std::uint32_t size) noexcept;
 
-  // Returns once the peer is not using `key`, which has been revoked.
-  void await_release(std::uint32_t key) const noexcept {
-    const std::uint64_t state = theirs_.visit.state.load(std::memory_order_seq_cst);
-    if (state != 0 && static_cast<std::uint32_t>(state) == key) await_end_of(state);
+  // Whether the peer has stopped using `key`, which has been revoked. It never waits.
+  bool has_released(std::uint32_t key) noexcept {
+    const std::uint64_t state = theirs_.hazard.state.load(std::memory_order_seq_cst);
+    return state == 0 || static_cast<std::uint32_t>(state) != key || is_harmless(state);
   }
-  // The same for any memory, once our end is closed. Unless `patient`, it does not wait for plain
-  // stores, which never touch the memory of posted work.
-  void await_departure(bool patient) const noexcept;
+  // Returns once the peer is using no memory of ours, after our end has closed. Unless `patient`,
+  // it does not wait for plain stores, which never touch the memory of posted work.
+  void await_departure(bool patient) noexcept;
 
  private:
   static constexpr std::uint32_t kMaxStore = 64 * 1024;
@@ -81,29 +88,44 @@ class PeerMemory {
     const PublishedKey* slot = nullptr;
   };
 
-  // Announces a visit. False if its key or the connection has just gone.
+  [[nodiscard]] const PublishedKey* find_key(std::uint32_t key) const noexcept {
+    const PublishedKey* slot = peer_.slot_of(key);
+    const bool live =
+        slot != nullptr && key != 0 && slot->key.load(std::memory_order_acquire) == key;
+    return live ? slot : nullptr;
+  }
+  [[nodiscard]] bool permits(const MrEntry& entry, Direction direction, std::uint64_t address,
+                             std::uint32_t length) const noexcept {
+    const std::uint32_t right =
+        direction == Direction::write ? MrEntry::kRemoteWrite : MrEntry::kRemoteRead;
+    return entry.allows(right, peer_zone_, peer_qpn_) && entry.covers(address, length);
+  }
+  // Announces an access. False if its key or the connection has just gone.
   bool enter(std::uint64_t state, const PublishedKey* slot) noexcept {
     hazard_.state.exchange(state, std::memory_order_seq_cst);
     return theirs_.ending.load() == 0 &&
            (slot == nullptr || slot->key.load() == static_cast<std::uint32_t>(state));
   }
   void leave() noexcept { hazard_.state.store(0, std::memory_order_release); }
-  [[nodiscard]] AccessResult refusal() const noexcept {
+  [[nodiscard]] AccessResult denial() const noexcept {
     return theirs_.ending.load() != 0 ? AccessResult::ended : AccessResult::denied;
   }
 
   AccessResult cross(Direction direction, const Cursor& local, const Cursor& remote,
                      std::uint32_t size, std::uint32_t last, const PublishedKey* slot,
                      std::uint32_t key) noexcept;
-  void await_end_of(std::uint64_t state) const noexcept;
+  // Whether the peer's announced access can no longer do anything, or is past waiting for.
+  bool is_harmless(std::uint64_t state) noexcept;
 
   const Context& context_;
-  ShmPeer& neighbour_;
+  ShmPeer& peer_;
   AccessHazard& hazard_;
   ChannelEnd& theirs_;
   std::uint32_t peer_qpn_;
   std::uint32_t peer_zone_ = 0;
   Recent recent_;
+  std::uint64_t awaited_ = 0;  // the access that is_harmless was last asked about
+  Clock::time_point awaited_since_;
 };
 
 }  // namespace dapple::device::soft

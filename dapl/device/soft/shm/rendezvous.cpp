@@ -3,7 +3,8 @@
 namespace dapple::device::soft {
 namespace {
 
-constexpr std::uint32_t kMaxChunk = 512 * 1024;
+constexpr std::uint32_t kMaxChunk = kPollBudget;
+constexpr std::uint32_t kWorthWaking = 512 * 1024;
 constexpr std::uint32_t kChunkAlignment = 4096;
 constexpr unsigned kBackShift = 16;
 constexpr std::uint32_t kFrontMask = (1U << kBackShift) - 1;
@@ -45,7 +46,7 @@ bool Rendezvous::start(const Frame& frame, std::span<const Segment> destination,
   chunks_ = Chunks(frame.header.length).count();
   claimed_ = 1;
   copied_ = 0;
-  reach_ = AccessResult::done;
+  result_ = AccessResult::done;
   offer_.request = request;
   offer_.segment_count = static_cast<std::uint32_t>(destination.size());
   copy_segments(offer_.destination.data(), destination.data(),
@@ -53,7 +54,7 @@ bool Rendezvous::start(const Frame& frame, std::span<const Segment> destination,
   offer_.helped.store(0, std::memory_order_relaxed);
   offer_.spoiled.store(0, std::memory_order_relaxed);
   offer_.unclaimed.store(chunks_ << kBackShift | claimed_, std::memory_order_release);
-  return frame.header.length >= kMaxChunk;
+  return frame.header.length >= kWorthWaking;
 }
 
 bool Rendezvous::claim() noexcept {
@@ -67,54 +68,50 @@ bool Rendezvous::claim() noexcept {
   return false;
 }
 
-bool Rendezvous::step(const Frame& frame, const RecvScatter& landing) noexcept {
-  constexpr std::uint32_t kChunksPerStep = 2;
-  const Chunks chunks(frame.header.length);
-  const Cursor source(frame.source.data(), frame.header.length);
-  const std::uint32_t before = copied_;
-  while (copied_ - before < kChunksPerStep && (copied_ != claimed_ || claim())) {
-    // After a failure the rest are claimed all the same, to bring the sender to a stop.
-    if (reach_ == AccessResult::done) {
-      reach_ = chunks.copy(memory_, Direction::read, landing.body(), source, copied_);
-    }
-    ++copied_;
+bool Rendezvous::step(const Frame& frame, const RecvScatter& scatter) noexcept {
+  if (copied_ == claimed_ && !claim()) return false;
+  // After a failure the rest are claimed all the same, to bring the sender to a stop.
+  if (result_ == AccessResult::done) {
+    const Cursor source(frame.source.data(), frame.header.length);
+    result_ =
+        Chunks(frame.header.length).copy(memory_, Direction::read, scatter.body(), source, copied_);
   }
-  return copied_ != before;
+  ++copied_;
+  return true;
 }
 
 std::optional<AccessResult> Rendezvous::outcome() const noexcept {
-  if (reach_ == AccessResult::ended) return reach_;
+  if (result_ == AccessResult::ended) return result_;
   if (copied_ + offer_.helped.load(std::memory_order_acquire) < chunks_) return std::nullopt;
   const bool spoiled = offer_.spoiled.load(std::memory_order_relaxed) != 0;
-  return reach_ == AccessResult::done && spoiled ? AccessResult::forbidden : reach_;
+  return result_ == AccessResult::done && spoiled ? AccessResult::forbidden : result_;
 }
 
-std::optional<AccessResult> help_pull(PeerMemory& memory, Offer& offer,
-                                      const Requester& requester) noexcept {
-  std::uint32_t range = offer.unclaimed.load(std::memory_order_relaxed);
-  if (!any_unclaimed(range) ||
-      !offer.unclaimed.compare_exchange_strong(range, range - (1U << kBackShift))) {
-    return std::nullopt;
+bool RendezvousHelper::copy_chunk(const Requester& requester) noexcept {
+  std::uint32_t range = offer_.unclaimed.load(std::memory_order_relaxed);
+  if (result_ != AccessResult::done || !any_unclaimed(range) ||
+      !offer_.unclaimed.compare_exchange_strong(range, range - (1U << kBackShift))) {
+    return false;
   }
   // The offer stands until this chunk is accounted for. Only our copy of it can be trusted.
   const std::uint32_t index = (range >> kBackShift) - 1;
-  const Work* work = requester.pull(offer.request);
-  const std::uint32_t count = std::min(std::atomic_ref(offer.segment_count).load(), kMaxSegments);
+  const Work* work = requester.rendezvous(offer_.request);
+  const std::uint32_t count = std::min(std::atomic_ref(offer_.segment_count).load(), kMaxSegments);
   std::array<Segment, kMaxSegments> destination;
-  copy_segments(destination.data(), offer.destination.data(), count);
+  copy_segments(destination.data(), offer_.destination.data(), count);
 
-  AccessResult reach = AccessResult::denied;
+  result_ = AccessResult::denied;
   if (work != nullptr) {
     const std::uint32_t length = work->ticket.length;
     const Chunks chunks(length);
     if (index < chunks.count() && total_length(destination.data(), count) >= length) {
-      reach = chunks.copy(memory, Direction::write, work->cursor(),
-                          Cursor(destination.data(), length), index);
+      result_ = chunks.copy(memory_, Direction::write, work->cursor(),
+                            Cursor(destination.data(), length), index);
     }
   }
-  if (reach != AccessResult::done) offer.spoiled.store(1, std::memory_order_relaxed);
-  offer.helped.fetch_add(1, std::memory_order_release);
-  return reach;
+  if (result_ != AccessResult::done) offer_.spoiled.store(1, std::memory_order_relaxed);
+  offer_.helped.fetch_add(1, std::memory_order_release);
+  return true;
 }
 
 }  // namespace dapple::device::soft

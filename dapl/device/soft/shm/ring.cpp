@@ -19,7 +19,8 @@ bool RingWriter::make_room(std::uint32_t span) noexcept {
       lap_size_ *= kGrowth;
     }
   }
-  if (!fits_lap()) skip();
+  // A record that is too long for a whole lap gains nothing by a skip.
+  if (!fits_lap() && offset() != 0) skip();
   end_ = std::min(position_ - offset() + lap_size_, consumed + Ring::kCapacity);
   return position_ + span + kCacheLine <= end_;
 }

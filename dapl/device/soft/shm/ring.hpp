@@ -4,15 +4,20 @@
 // reader polls that word, so a small message moves one line and nothing else. Positions count on
 // for ever; a skip record jumps to the start of the next lap. The writer skips early, and so keeps
 // a quiet ring within its first page, until traffic gives it reason to use more.
+//
+//   0        4      8
+//   | number | size | `size` bytes ... | padding to a cache line |      in the host's byte order
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 
+#include "base/assert.hpp"
 #include "device/soft/cursor.hpp"
 #include "device/soft/limits.hpp"
-#include "device/soft/prefetch.hpp"
+#include "device/soft/shm/segment_layout.hpp"
+#include "device/soft/tuning.hpp"
 
 namespace dapple::device::soft {
 
@@ -40,6 +45,11 @@ struct Ring {
     return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(place));
   }
 };
+static_assert(kLayoutVersion == 4 && Ring::kCapacity == 262'144 && Ring::kWordSize == 8 &&
+              Ring::kMaxRecord == 16'440 && Ring::span_of(56) == 64 && Ring::span_of(57) == 128);
+
+// A record's bytes. The writer can still change them, so check only a copy.
+using Record = std::span<std::byte>;
 
 class RingWriter {
  public:
@@ -47,8 +57,8 @@ class RingWriter {
   RingWriter(std::byte* memory, const std::atomic<std::uint64_t>& consumed)
       : memory_(memory), consumed_(consumed) {}
 
-  // Room for up to largest_record() bytes, or null. A null may have followed a skip record, which
-  // the reader must be told of like any other.
+  // Room for a record, or null. Up to largest_record() bytes always fit an empty ring. A null may
+  // have followed a skip record, which the reader must be told of like any other.
   std::byte* reserve(std::uint32_t size) noexcept {
     return has_room(size) || make_room(Ring::span_of(size)) ? record() : nullptr;
   }
@@ -63,7 +73,8 @@ class RingWriter {
   }
   [[nodiscard]] std::byte* record() const noexcept { return memory_ + offset() + Ring::kWordSize; }
 
-  void publish(std::uint32_t size) noexcept {
+  [[gnu::always_inline]] void publish(std::uint32_t size) noexcept {
+    DAPPLE_ASSERT(size != 0 && size <= Ring::kMaxRecord && has_room(size));
     const std::uint32_t span = Ring::span_of(size);
     const std::uint32_t next = offset() + span;
     if (next < stale_end_) clear_if_forged(Ring::word_at(memory_ + next));
@@ -72,25 +83,28 @@ class RingWriter {
     if (span != kCacheLine) payload_end_ = next;
   }
 
-  // Takes ownership of a line that a stream of small records will soon need.
-  void prefetch_ahead() const noexcept {
-    constexpr std::uint32_t kDistance = 4 * kCacheLine;
-    if (position_ + kDistance < end_) prefetch_for_write(memory_ + offset() + kDistance);
-  }
-
-  // The same for the lines of another record like the last, but for the one that is being polled.
-  void prefetch_payload(std::uint32_t size) const noexcept {
+  // Takes ownership of the lines that the next record will need, if it is like the last, of `size`
+  // bytes. That one was the `first` since we heard from the peer, or else part of a stream.
+  [[gnu::always_inline]] void prepare_next(std::uint32_t size, bool first) const noexcept {
+    constexpr std::uint32_t kStreamDistance = 4 * kCacheLine;
+    // Beyond this, the prefetches take longer than they save.
+    constexpr std::uint32_t kMostPrefetched = 3 * 1024;
+    std::byte* next = memory_ + offset();
     const std::uint32_t span = Ring::span_of(size);
+    if (span == kCacheLine) {
+      if (!first && position_ + kStreamDistance < end_) prefetch_for_write(next + kStreamDistance);
+      return;
+    }
     if (position_ + span >= end_) return;
-    const std::byte* next = memory_ + offset();
-    for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine) prefetch_for_write(next + at);
-  }
-  // The same by stores, which hold up whatever is stored next.
-  void claim_payload(std::uint32_t size) const noexcept {
-    const std::uint32_t span = Ring::span_of(size);
-    if (position_ + span >= end_) return;
-    for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine) {
-      Ring::word_at(memory_ + offset() + at).store(0, std::memory_order_relaxed);
+    // The first line is left out, since the reader is polling it.
+    if (first && tuning.hand_back_lines) {
+      // These hold up whatever is stored next, so they are not for a stream.
+      for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine) {
+        Ring::word_at(next + at).store(0, std::memory_order_relaxed);
+      }
+    } else if (size <= kMostPrefetched) {
+      for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine)
+        prefetch_for_write(next + at);
     }
   }
   // The reader tends to fetch the line after the one that it polls, so that is taken back too.
@@ -139,47 +153,54 @@ class RingReader {
   }
   [[nodiscard]] bool has_news() const noexcept { return !unread_.empty() || is_record_ready(); }
 
-  // Offers the next record, if it is unopened and sound, to `take`, and passes it if that agrees.
-  template <typename Take>
-  [[gnu::always_inline]] bool take_whole(Take take) noexcept {
-    const std::uint64_t word = load_word();
-    const auto size = static_cast<std::uint32_t>(word >> 32);
-    const std::uint64_t offset = position_ % Ring::kCapacity;
-    if (static_cast<std::uint32_t>(word) != number_ || !fits(offset, size) ||
-        !take(memory_ + offset + Ring::kWordSize, size)) {
-      return false;
+  // The next record, left where it is, or nothing. Only while between_records().
+  [[gnu::always_inline]] Record front() noexcept {
+    for (;;) {
+      const std::uint64_t word = load_word();
+      if (static_cast<std::uint32_t>(word) != number_) return {};
+      const auto size = static_cast<std::uint32_t>(word >> 32);
+      const std::uint64_t offset = position_ % Ring::kCapacity;
+      if (fits(offset, size)) [[likely]] {
+        return {memory_ + offset + Ring::kWordSize, size};
+      }
+      // Two skips never follow each other, which also ends this loop.
+      corrupt_ = size != Ring::kSkip || offset == 0;
+      if (corrupt_) return {};
+      number_ += Ring::kNumberStep;
+      position_ = Ring::next_lap(position_);
+    }
+  }
+  // Passes front(). If it `may_hand_back` the lines, and that helps, it first makes them ours alone
+  // by writing to them, so that the writer's prefetches work.
+  [[gnu::always_inline]] void pop(Record record, bool may_hand_back) noexcept {
+    const std::uint32_t span = Ring::span_of(static_cast<std::uint32_t>(record.size()));
+    for (std::uint32_t at = 0; tuning.hand_back_lines && may_hand_back && at < span;
+         at += kCacheLine) {
+      Ring::word_at(record.data() - Ring::kWordSize + at).store(0, std::memory_order_relaxed);
     }
     number_ += Ring::kNumberStep;
-    position_ += Ring::span_of(size);
-    return true;
+    position_ += span;
   }
   [[nodiscard]] bool between_records() const { return unread_.empty() && !corrupt_; }
   void prefetch_ahead() const noexcept {
     constexpr std::uint32_t kDistance = 8 * kCacheLine;
-    __builtin_prefetch(memory_ + position_ % Ring::kCapacity + kDistance);
+    prefetch_for_read(memory_ + position_ % Ring::kCapacity + kDistance);
   }
 
-  // Makes the lines from `start` to our position ours alone, so that the writer's prefetches work.
-  // That position must not have been published yet.
-  void unshare(std::uint64_t start) const noexcept {
-    for (; start != position_; start += kCacheLine) {
-      Ring::word_at(memory_ + start % Ring::kCapacity).store(0, std::memory_order_relaxed);
-    }
-  }
-
-  // What is left of the current record. The writer can still change it, so check only a copy.
+  // The ring as a stream: what is left of the current record, or else all of the next.
   Bytes peek() noexcept {
-    while (unread_.empty() && !corrupt_) {
-      const std::uint64_t word = load_word();
-      if (static_cast<std::uint32_t>(word) != number_) break;
-      open_record(static_cast<std::uint32_t>(word >> 32));
+    if (between_records()) {
+      unread_ = front();
+      record_span_ = Ring::span_of(static_cast<std::uint32_t>(unread_.size()));
     }
     return unread_;
   }
-
   void consume(std::size_t size) noexcept {
+    DAPPLE_ASSERT(size != 0 && size <= unread_.size());
     unread_ = unread_.subspan(size);
-    if (unread_.empty()) position_ = record_end_;
+    if (!unread_.empty()) return;
+    number_ += Ring::kNumberStep;
+    position_ += record_span_;
   }
 
   [[nodiscard]] std::uint64_t position() const { return position_; }
@@ -194,22 +215,9 @@ class RingReader {
     return size - 1 < Ring::kMaxRecord && offset + Ring::span_of(size) < Ring::kCapacity;
   }
 
-  void open_record(std::uint32_t size) noexcept {
-    const std::uint64_t offset = position_ % Ring::kCapacity;
-    number_ += Ring::kNumberStep;
-    if (size == Ring::kSkip && offset != 0) {
-      position_ = Ring::next_lap(position_);
-    } else if (!fits(offset, size)) {
-      corrupt_ = true;
-    } else {
-      unread_ = {memory_ + offset + Ring::kWordSize, size};
-      record_end_ = position_ + Ring::span_of(size);
-    }
-  }
-
   std::byte* memory_;
   std::uint64_t position_ = 0;
-  std::uint64_t record_end_ = 0;
+  std::uint32_t record_span_ = 0;
   Bytes unread_;
   std::uint32_t number_ = Ring::kFirstNumber;
   bool corrupt_ = false;

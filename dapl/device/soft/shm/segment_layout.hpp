@@ -14,7 +14,7 @@
 namespace dapple::device::soft {
 
 // Peers whose shared layouts differ meet over TCP instead.
-inline constexpr std::uint8_t kLayoutVersion = 3;
+inline constexpr std::uint8_t kLayoutVersion = 4;
 // Offsets that are mapped separately are multiples of the largest page size.
 inline constexpr std::uint64_t kMappingUnit = std::uint64_t{64} * 1024;
 

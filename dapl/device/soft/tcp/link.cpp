@@ -14,8 +14,6 @@ namespace {
 constexpr std::uint32_t kMaxCopied = 16 * 1024;
 constexpr std::size_t kInboundSize = std::size_t{32} * 1024;
 constexpr std::size_t kOutboundSize = std::size_t{64} * 1024;
-// Bounds the time that one system call holds the adapter's lock.
-constexpr std::uint32_t kMaxSocketTransfer = 2 * 1024 * 1024;
 constexpr unsigned kFramesPerPoll = 256;
 
 iovec vector_of(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
@@ -55,7 +53,7 @@ TcpLink::TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer)
 }
 
 TcpLink::~TcpLink() {
-  if (!closed()) close({});
+  if (!state().closed()) close({});
 }
 
 void TcpLink::on_descriptor_ready() noexcept {
@@ -63,12 +61,12 @@ void TcpLink::on_descriptor_ready() noexcept {
   if (std::exchange(watching_for_room_, false)) {
     context_.poller.watch_for_room(socket_.get(), *this, false);
   }
-  // A stalled link's socket stays readable, and only rest() looks past the stall.
+  // In an RNR the socket stays readable, and only rest() looks past the send.
   context_.poller.keep_polling(*this);
 }
 
 bool TcpLink::progress() noexcept {
-  if (closed()) return false;
+  if (state().closed()) return false;
   bool worked = false;
   // An acknowledgement waits one poll, in case the consumer has a reply to carry it.
   if (ack_wanted_) queue_ack();
@@ -78,7 +76,7 @@ bool TcpLink::progress() noexcept {
   readable_ |= context_.poller.tries_sockets();
   const bool received = receive(kFramesPerPoll);
   const std::size_t held = out_.content().size();
-  if (has_chores() || requester_.has_unsent()) worked |= transmit();
+  if (has_frames_due() || requester_.has_unsent()) worked |= transmit();
   if (out_.content().size() != held) flush();
   if (out_.content().empty()) worked |= conclude_rejection();
   settle();
@@ -86,12 +84,12 @@ bool TcpLink::progress() noexcept {
 }
 
 void TcpLink::collect_acks() noexcept {
-  if (closed()) return;
+  if (state().closed()) return;
   flush();
   readable_ = true;
   if (receive(kFramesPerPoll)) {
     context_.poller.rouse(*this);
-  } else if (stalled()) {
+  } else if (admission().rnr()) {
     context_.poller.keep_polling(*this);
   }
 }
@@ -101,8 +99,8 @@ void TcpLink::on_queued() noexcept {
   Poller& poller = context_.poller;
   poller.wake(*this);
   const bool starts_batch = out_.content().empty();
-  const bool hold = in_burst() && !has_chores();
-  transmit();
+  const bool hold = in_burst() && !has_frames_due();
+  transmit(kPostBudget);
   if (hold) {
     posted_since_poll_ = true;
     if (starts_batch) poller.poll_within(200us);
@@ -111,7 +109,8 @@ void TcpLink::on_queued() noexcept {
   }
   if (requester_.in_flight() > 1) last_post_ = Clock::now();
   settle();
-  if (!closed() && (mid_frame() || requester_.has_unsent() || (!hold && !out_.content().empty()))) {
+  if (!state().closed() &&
+      (sending_frame() || requester_.has_unsent() || (!hold && !out_.content().empty()))) {
     poller.rouse(*this);
   }
 }
@@ -124,13 +123,13 @@ bool TcpLink::in_burst() noexcept {
 }
 
 void TcpLink::rest() noexcept {
-  if (closed()) return;
-  // The peer's death would be queued behind a stalled send.
-  refuse_if_stalled();
+  if (state().closed()) return;
+  // The peer's death would be queued behind a send that has no receive.
+  pause_if_rnr();
   transmit();
   queue_ack();
   flush();
-  const bool needs_room = mid_frame() || !out_.content().empty();
+  const bool needs_room = sending_frame() || !out_.content().empty();
   if (watched_ && std::exchange(watching_for_room_, needs_room) != needs_room) {
     context_.poller.watch_for_room(socket_.get(), *this, needs_room);
   }
@@ -148,7 +147,7 @@ void TcpLink::on_request_done(const Header& header) noexcept {
 void TcpLink::queue_ack() noexcept {
   if (acked_ == responder_.done()) {
     ack_wanted_ = false;
-  } else if (!mid_frame() && !failed()) {
+  } else if (!sending_frame() && !state().failed()) {
     send_control(FrameType::ack);
     transmit();
   }
@@ -164,23 +163,23 @@ Bytes TcpLink::peek(std::size_t size) noexcept {
   return in_.content();
 }
 
-bool TcpLink::fill(RecvScatter& landing) noexcept {
+bool TcpLink::fill(RecvScatter& scatter) noexcept {
   bool worked = !in_.content().empty();
-  in_.removed(landing.feed(in_.content()));
-  if (landing.done()) return worked;
+  in_.removed(scatter.feed(in_.content()));
+  if (scatter.done()) return worked;
 
   std::array<iovec, kMaxSegments + 1> vectors;
-  const std::uint32_t body = std::min(landing.body_size(), kMaxSocketTransfer);
-  std::size_t count = landing.body().describe(vectors.data(), body);
-  if (body == landing.body_size()) {
+  const std::uint32_t body = std::min(scatter.body_size(), kPollBudget);
+  std::size_t count = scatter.body().describe(vectors.data(), body);
+  if (body == scatter.body_size()) {
     // Enough for the next head, but little of a payload that could also be read straight in.
     vectors[count++] = vector_of(in_.room().first(body > kMaxCopied ? 1024 : kInboundSize));
   }
   const std::size_t size = read_socket(vectors.data(), count);
   const auto direct = static_cast<std::uint32_t>(std::min<std::size_t>(size, body));
-  if (direct != 0) landing.body_filled(direct);
+  if (direct != 0) scatter.body_filled(direct);
   in_.added(size - direct);
-  in_.removed(landing.feed(in_.content()));
+  in_.removed(scatter.feed(in_.content()));
   return worked || size != 0;
 }
 
@@ -209,7 +208,7 @@ void TcpLink::on_socket_error(int error) noexcept {
   fail(socket_fault(error));
 }
 
-bool TcpLink::write(Outgoing& frame) noexcept {
+bool TcpLink::write(Outgoing& frame, std::uint32_t budget) noexcept {
   const Bytes head = frame.head();
   const std::uint32_t payload = frame.payload.remaining();
   acked_ = frame.ack();
@@ -230,8 +229,7 @@ bool TcpLink::write(Outgoing& frame) noexcept {
   std::array<iovec, kMaxSegments + 2> vectors;
   vectors[0] = vector_of(out_.content());
   vectors[1] = vector_of(head);
-  const std::size_t count =
-      2 + frame.payload.describe(&vectors[2], std::min(payload, kMaxSocketTransfer));
+  const std::size_t count = 2 + frame.payload.describe(&vectors[2], std::min(payload, budget));
   const std::size_t size = write_socket(vectors.data(), count);
   const std::size_t of_buffer = std::min(size, vectors[0].iov_len);
   const std::size_t of_head = std::min(size - of_buffer, head.size());
@@ -270,10 +268,10 @@ void TcpLink::stop_watching() noexcept {
 }
 
 void TcpLink::close(const Fault& fault) noexcept {
-  if (!mid_frame() && !has_sent_rejection() &&
+  if (!sending_frame() && !has_sent_rejection() &&
       (fault.cause != nullptr || acked_ != responder_.done())) {
     send_control(fault.cause != nullptr ? FrameType::error : FrameType::ack, fault.for_peer);
-    write(outgoing_);
+    write(outgoing_, kPollBudget);
   }
   flush();
   const bool peer_has_ended = !watched_;

@@ -44,8 +44,8 @@ class TcpLink final : public Link, Watcher {
 
   Bytes peek(std::size_t size) noexcept override;
   void consume(std::size_t size) noexcept override { in_.removed(size); }
-  bool fill(RecvScatter& landing) noexcept override;
-  bool write(Outgoing& frame) noexcept override;
+  bool fill(RecvScatter& scatter) noexcept override;
+  bool write(Outgoing& frame, std::uint32_t budget) noexcept override;
   void on_request_done(const Header& header) noexcept override;
   [[nodiscard]] bool needs_inbound() const noexcept override {
     return requester_.has_unacknowledged();

@@ -1,0 +1,219 @@
+// Polling a shared-memory link, and taking records out of its ring.
+//
+// Every record goes through take_records. It deals with one that is a whole message where it lies,
+// and hands any other to Link::receive, which treats the ring as a stream of bytes.
+#include "device/soft/shm/link.hpp"
+
+namespace dapple::device::soft {
+
+bool ShmLink::progress() noexcept {
+  if (pace_ != Pace::idle || reader_.is_record_ready() || requester_.awaits_ack() ||
+      requester_.eager() != 0 || !state().open()) {
+    return poll();
+  }
+  return false;
+}
+
+bool ShmLink::poll() noexcept {
+  constexpr unsigned kBatch = 32;
+  if (state().failed() || peer_end_) [[unlikely]] {
+    if (state().closed()) return false;
+    if (!state().failed()) finish_after_peer();
+    settle();
+    return true;
+  }
+  const unsigned taken = take_records(pace_ >= Pace::streaming ? kBatch : 1);
+  report_progress();
+  bool worked = taken != 0;
+  // In a conversation a reply follows, and its line can be on its way meanwhile. Asking any sooner
+  // would give the peer time to take the line back.
+  if (worked && std::exchange(sent_since_receive_, 0) != 0) writer_.prefetch_next();
+
+  // The acknowledgements are in a line of their own, which would delay a lone message.
+  if (!worked || pace_ >= Pace::streaming || has_frames_due()) {
+    if (requester_.awaits_ack() || has_frames_due() || state().draining()) {
+      worked |= advance_requests();
+    }
+    if (!worked && (requester_.eager() != 0 || policy_.awaits_idle())) worked = watch_pickup();
+    worked |= conclude_rejection();
+    if (polls_until_steady_ != 0 && --polls_until_steady_ == 0 && !state().failed()) {
+      ours_.polling.store(can_place_eager_writes() ? 1 : 0, std::memory_order_relaxed);
+    }
+  }
+  settle();
+
+  if (taken != 0) {
+    pace_ = taken == kBatch ? Pace::backlogged : Pace::streaming;
+  } else {
+    const bool quiet = at_record_start() && admission().open() && !has_frames_due() && !peer_end_ &&
+                       polls_until_steady_ == 0 && !policy_.awaits_idle();
+    pace_ = quiet ? Pace::idle : Pace::single;
+  }
+  return worked || peer_end_.has_value();
+}
+
+// Returns how many records it got on with.
+unsigned ShmLink::take_records(unsigned batch) noexcept {
+  unsigned taken = 0;
+  while (at_record_start()) {
+    const Record record = reader_.front();
+    if (record.empty()) {
+      if (reader_.corrupt()) break;
+      return taken;
+    }
+    // In a conversation, handing lines back would delay the reply.
+    const bool may_hand_back = sent_since_receive_ == 0 || taken != 0;
+    const Taken result = EagerRecord::starts(record.data()) ? take_eager(record, may_hand_back)
+                                                            : take_send(record, may_hand_back);
+    if (result == Taken::as_frame) break;
+    if (result == Taken::not_yet) return taken;
+    // That counts as work, so that nobody sleeps on the record.
+    if (result == Taken::interrupted) return taken + 1;
+    if (++taken == batch || state().failed()) return taken;
+    if (pace_ == Pace::backlogged) reader_.prefetch_ahead();
+  }
+  // Frames are handed over one at a time, so that the consumer keeps pace with large messages.
+  if (taken != 0 || !receive(1)) return taken;
+  report_.flags |= Header::kWantsAck;
+  return 1;
+}
+
+inline ShmLink::Taken ShmLink::take_send(Record record, bool may_hand_back) noexcept {
+  constexpr std::uint8_t kPlain = Header::kImmediate | Header::kSolicited | Header::kWantsAck;
+  Header header;
+  std::memcpy(&header, record.data(), sizeof header);
+  if (header.type == FrameType::write) return take_write(record, may_hand_back);
+  if (header.type != FrameType::send || (header.flags & ~kPlain) != 0 || !admission().open() ||
+      std::uint64_t{header.length} + sizeof header != record.size() ||
+      !responder_.try_deliver(header, record.data() + sizeof header)) {
+    return Taken::as_frame;
+  }
+  reader_.pop(record, may_hand_back);
+  report_.flags |= header.flags;
+  return Taken::yes;
+}
+
+ShmLink::Taken ShmLink::take_write(Record record, bool may_hand_back) noexcept {
+  WriteHead head;
+  std::memcpy(&head, record.data(), sizeof head);
+  const Segment target{head.target.address, head.header.length, head.target.key};
+  if (head.header.type != FrameType::write || (head.header.flags & ~Header::kWantsAck) != 0 ||
+      !admission().open() || std::uint64_t{target.segment_length} + sizeof head != record.size() ||
+      !responder_.permits(target, MrEntry::kRemoteWrite)) {
+    return Taken::as_frame;
+  }
+  place(pointer_to(target.virtual_address), record.data() + sizeof head, target.segment_length);
+  responder_.count_done();
+  context_.poller.note_one_sided();
+  reader_.pop(record, may_hand_back);
+  report_.flags |= head.header.flags;
+  return Taken::yes;
+}
+
+ShmLink::Taken ShmLink::take_eager(Record record, bool may_hand_back) noexcept {
+  EagerRecord head;
+  std::memcpy(&head, record.data(), sizeof head);
+  std::byte* data = record.data() + sizeof head;
+  if (head.type > EagerRecord::Type::read || head.length == 0 ||
+      head.length + sizeof head != record.size() || !can_place_eager_writes()) [[unlikely]] {
+    return Taken::as_frame;
+  }
+  const bool writing = head.type == EagerRecord::Type::write;
+  if (!writing) {
+    // The initiator finds out for itself why a read was refused.
+    const bool permitted =
+        admission().open() &&
+        responder_.permits({head.address, head.length, head.key}, MrEntry::kRemoteRead);
+    if (permitted) copy_small(data, pointer_to(head.address), head.length);
+    EagerRecord::answer_in(record.data())
+        .store(permitted ? EagerRecord::kData : EagerRecord::kRefused, std::memory_order_release);
+  } else if (admission().open()) {
+    const Taken result = place_eager_write(head, data);
+    if (result != Taken::yes) return result;
+  }
+  // A read's lines are the initiator's until it has seen the answer.
+  reader_.pop(record, may_hand_back && writing);
+  if (!state().failed()) acknowledge(head.ack);
+  return Taken::yes;
+}
+
+ShmLink::Taken ShmLink::place_eager_write(const EagerRecord& head, const std::byte* data) noexcept {
+  const EagerPlacer::Turn turn = placer_.look();
+  if (turn == EagerPlacer::Turn::undecided) return Taken::not_yet;
+  if (turn == EagerPlacer::Turn::recalled) {
+    placer_.skip();
+  } else if (!responder_.permits({head.address, head.length, head.key}, MrEntry::kRemoteWrite)) {
+    reject(kAccessRefused);
+    return Taken::yes;
+  } else if (!placer_.place(pointer_to(head.address), data, head.length)) {
+    return Taken::interrupted;
+  }
+  responder_.count_done();
+  report_.flags |= head.flags;
+  return Taken::yes;
+}
+
+// For a post that is waiting for the peer, which may be waiting for us in the same way.
+void ShmLink::take_eager_record() noexcept {
+  if (!at_record_start() || !reader_.is_record_ready()) return;
+  stir();
+  const Record record = reader_.front();
+  if (record.empty() || !EagerRecord::starts(record.data())) return;
+  if (take_eager(record, false) == Taken::yes) sent_since_receive_ = 0;
+  report_progress();
+}
+
+void ShmLink::report_progress() noexcept {
+  if (report_.position == reader_.position() && report_.done == responder_.done()) return;
+  const bool asked = (report_.flags & Header::kWantsAck) != 0;
+  report_ = {reader_.position(), responder_.done()};
+  ours_.consumed.store(report_.position, std::memory_order_release);
+  ours_.done.store(report_.done, std::memory_order_release);
+  // A peer that sleeps until our reply gains nothing by waking now, and may take our core.
+  if (asked || theirs_.wants_acks.load(std::memory_order_relaxed) != 0) notify();
+}
+
+Bytes ShmLink::peek(std::size_t size) noexcept {
+  const Bytes record = reader_.peek();
+  if (record.size() >= size) return record;
+  // A head is never divided between records.
+  if (!record.empty() || reader_.corrupt()) fail(Fault::protocol("the shared ring is corrupt"));
+  return {};
+}
+
+bool ShmLink::fill(RecvScatter& scatter) noexcept {
+  constexpr unsigned kMostRecords = 64;
+  std::uint32_t copied = 0;
+  for (unsigned records = 0; records < kMostRecords && copied < kPollBudget && !scatter.done();
+       ++records) {
+    const Bytes record = peek(1);
+    if (record.empty()) break;
+    const std::uint32_t size = scatter.feed(record);
+    reader_.consume(size);
+    copied += size;
+  }
+  return copied != 0;
+}
+
+bool ShmLink::fill_by_rendezvous(RecvScatter& scatter, bool first) noexcept {
+  if (first && rendezvous_.start(frame(), responder_.destination(), responder_.done())) notify();
+  const bool worked = rendezvous_.step(frame(), scatter);
+  const std::optional<AccessResult> outcome = rendezvous_.outcome();
+  if (!outcome) return worked;
+  if (*outcome == AccessResult::done) {
+    scatter.body_filled(scatter.body_size());
+    scatter.feed(frame().last);
+  } else if (*outcome == AccessResult::forbidden) {
+    if (!peer_->attachable()) ours_.can_attach.store(0);
+    ask_again();
+  } else if (*outcome == AccessResult::ended) {
+    note_peer_end();
+    return false;
+  } else {
+    fail({"registered memory is no longer mapped, here or at the peer",
+          DAT_DTO_ERR_REMOTE_RESPONDER});
+  }
+  return true;
+}
+
+}  // namespace dapple::device::soft

@@ -1,0 +1,82 @@
+// Frames on their way into the ring.
+#include "device/soft/shm/link.hpp"
+
+namespace dapple::device::soft {
+
+static_assert(sizeof(EagerRecord) + ShmLink::kMaxEager <= Ring::kMaxRecord);
+
+DAT_RETURN ShmLink::post_send_fast(std::uint32_t length, const Segment& source,
+                                   std::uint64_t cookie, std::uint32_t flags) noexcept {
+  const auto size = static_cast<std::uint32_t>(sizeof(Header) + length);
+  if (length > kMaxEager || !requester_.clear() || sending_frame() || !writer_.has_room(size))
+      [[unlikely]] {
+    return Link::post_send_fast(length, source, cookie, flags);
+  }
+  std::byte* record = writer_.record();
+  // The reader is polling this line, so the stores to it come close together.
+  copy_small(record + sizeof(Header), pointer_to(source.virtual_address), length);
+  const std::uint8_t marks = frame_flags(flags) | (is_signalled(flags) ? Header::kWantsAck : 0);
+  new (record) Header{FrameType::send, marks, 0, 0, length, responder_.done(), 0};
+  publish(size);
+  requester_.push_sent({cookie, length, flags, Opcode::send}, source);
+  return DAT_SUCCESS;
+}
+
+Link::Route ShmLink::route(const Work& work, std::uint32_t& budget) noexcept {
+  // Between close cores, two copies through the ring beat one by the kernel, which must pin every
+  // page. But what does not fit the ring needs its sender to go on polling, and a rendezvous does
+  // not.
+  constexpr std::uint32_t kLeastForRoom = 24 * 1024;
+  constexpr std::uint32_t kAlwaysRendezvous = Ring::kCapacity / 4 * 3;
+  // With more requests than this outstanding, the sender is streaming, and will poll.
+  constexpr std::uint32_t kShortBurst = 8;
+
+  const Opcode opcode = work.ticket.opcode;
+  if (opcode == Opcode::write || opcode == Opcode::read) {
+    const Route direct = route_rdma(work, budget);
+    if (direct != Route::stream) return direct;
+  }
+  const std::uint32_t length = work.ticket.length;
+  // A rendezvous that fails is sent again, and an invalidation cannot be done twice.
+  if (length <= kMaxEager || work.fetches() || opcode == Opcode::send_invalidate ||
+      theirs_.can_attach.load(std::memory_order_relaxed) == 0) {
+    return Route::stream;
+  }
+  if (length >= kAlwaysRendezvous || threshold_.chooses_rendezvous(length)) {
+    return Route::rendezvous;
+  }
+  if (length < kLeastForRoom || writer_.would_take(length)) return Route::stream;
+  collect_acks();
+  if (state().failed()) return Route::wait;
+  return requester_.outstanding() <= kShortBurst ? Route::rendezvous : Route::stream;
+}
+
+bool ShmLink::write(Outgoing& frame, std::uint32_t budget) noexcept {
+  unsigned records = 0;
+  for (std::uint32_t copied = 0; copied < budget && frame.pending(); ++records) {
+    const Bytes head = frame.head();
+    const auto head_size = static_cast<std::uint32_t>(head.size());
+    const std::uint32_t payload =
+        std::min(frame.payload.remaining(), writer_.largest_record() - head_size);
+    std::byte* record = writer_.reserve(head_size + payload);
+    if (record == nullptr) break;
+    copy_small(record, head.data(), head_size);
+    frame.head_taken(head_size);
+    copy_to_ring(record + head_size, frame.payload, payload);
+    writer_.publish(head_size + payload);
+    copied += payload;
+    // A sleeping reader can start on the first record while we copy the rest.
+    if (records == 0) notify();
+  }
+  if (records != 1 || frame.pending()) notify();
+  return records != 0;
+}
+
+void ShmLink::copy_to_ring(std::byte* to, Cursor& from, std::uint32_t size) noexcept {
+  if (size < RendezvousThreshold::kLeastSize) return from.gather(to, size);
+  const Clock::time_point start = Clock::now();
+  from.gather(to, size);
+  threshold_.note_copy(size, Clock::now() - start);
+}
+
+}  // namespace dapple::device::soft
