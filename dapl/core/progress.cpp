@@ -2,6 +2,8 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <array>
@@ -15,8 +17,24 @@ namespace {
 
 constexpr int kFirstTickMs = 1;
 constexpr int kLongestTickMs = 4;
-// After serving a one-sided operation. Its target may poll for a moment and then spin on memory.
-constexpr std::chrono::milliseconds kEagerTime{16};
+
+// A thread that wakes takes the processor from one that spins only if its own time slice is the
+// shorter. Linux heeds this from 6.12 on, and needs no privilege for it.
+void ask_for_short_slices() {
+  // struct sched_attr, which the C library does not declare.
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (::syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+      attributes.policy != SCHED_OTHER)
+    return;
+  attributes.runtime = 100'000;
+  ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
 
 int milliseconds_until(std::chrono::steady_clock::time_point deadline) {
   const auto left = deadline - std::chrono::steady_clock::now();
@@ -84,6 +102,7 @@ void Progress::ensure_served() noexcept {
 
 void Progress::run() noexcept {
   ::pthread_setname_np(::pthread_self(), "dapple-progress");
+  ask_for_short_slices();
   device_.on_thread_started();
   const std::lock_guard guard(lock_);
   while (!stopping_) {
@@ -115,36 +134,40 @@ void Progress::run_calls(Calls& calls) noexcept {
 }
 
 Progress::Plan Progress::choose_plan() noexcept {
+  lease_.update(Clock::now());
   const bool polling = polled_.exchange(false, std::memory_order_relaxed) && prompt_ == 0;
   // Ticking spares a busy leader from waking this thread each time that it leaves.
   if (leader_ != nullptr) return polling && has_duty() ? Plan::tick : Plan::park;
 
   const bool was_armed = std::exchange(thread_armed_, false);
-  if (was_armed || (has_duty() && !polling)) {
-    if (device_.service() == device::Served::one_sided) eager_until_ = Clock::now() + kEagerTime;
+  if (was_armed || (has_duty() && (!polling || lease_.lapsed()))) {
+    if (device_.service() == device::Served::one_sided) {
+      lease_.note_service(Clock::now(), !was_armed);
+    }
   }
   if (!has_duty()) return Plan::park;
-  if (polling && prompt_ == 0 && Clock::now() >= eager_until_) return Plan::tick;
+  if (polling && prompt_ == 0 && !lease_.lapsed()) return Plan::tick;
   thread_armed_ = true;
   return device_.arm() ? Plan::armed : Plan::again;
 }
 
 void Progress::follow_plan(Plan plan, Clock::time_point deadline) noexcept {
   const bool timed = deadline != Clock::time_point::max();
-  std::array<pollfd, 3> watched{{{device_.control_descriptor(), POLLIN, 0},
+  std::array<pollfd, 4> watched{{{device_.control_descriptor(), POLLIN, 0},
                                  {thread_bell_.descriptor(), POLLIN, 0},
+                                 {lease_.descriptor(), POLLIN, 0},
                                  {device_.data_descriptor(), POLLIN, 0}}};
   {
     const Unlocked unlocked(lock_);
     if (plan == Plan::tick) {
       int tick = kFirstTickMs;
-      while (::poll(watched.data(), 2, tick) == 0 && !timed &&
+      while (::poll(watched.data(), 3, tick) == 0 && !timed &&
              polled_.exchange(false, std::memory_order_relaxed)) {
         tick = std::min(2 * tick, kLongestTickMs);
       }
     } else {
       const int limit = timed ? milliseconds_until(deadline) : -1;
-      ::poll(watched.data(), plan == Plan::armed ? 3 : 2, plan == Plan::again ? 0 : limit);
+      ::poll(watched.data(), plan == Plan::armed ? 4 : 3, plan == Plan::again ? 0 : limit);
     }
   }
   if (watched[0].revents != 0) device_.service_control();

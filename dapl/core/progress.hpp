@@ -12,6 +12,7 @@
 
 #include "core/doorbell.hpp"
 #include "core/object.hpp"
+#include "core/poll_lease.hpp"
 #include "core/waiter.hpp"
 #include "device/device.hpp"
 
@@ -39,7 +40,10 @@ class Progress {
     note_poll();
     queue.poll();
   }
-  void note_poll() noexcept { polled_.store(true, std::memory_order_relaxed); }
+  void note_poll() noexcept {
+    polled_.store(true, std::memory_order_relaxed);
+    lease_.note_poll();
+  }
   // For a consumer that polls for events other than completions, which may depend on them.
   void help() noexcept;
   // Brings every count of finished work up to date.
@@ -139,7 +143,7 @@ class Progress {
   bool thread_armed_ = false;
   bool in_agent_ = false;
   bool stopping_ = false;
-  Clock::time_point eager_until_;
+  PollLease lease_;
   Calls deferred_;
   Calls agents_;
   Doorbell thread_bell_;

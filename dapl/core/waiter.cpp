@@ -83,7 +83,7 @@ void Waiter::spin(device::CompletionQueue* queue) noexcept {
     for (int i = 0; i < kPollsPerClockReading; ++i) {
       { const Unlocked let_others_in(progress_.lock_); }
       if (dismissed()) return;
-      progress_.polled_.store(true, std::memory_order_relaxed);
+      progress_.note_poll();
       if (queue != nullptr) {
         queue->poll();
       } else {

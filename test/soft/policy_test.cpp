@@ -1,0 +1,132 @@
+// The rules that keep a target that stops polling from holding its peers up, on a made-up clock.
+#include <poll.h>
+
+#include <boost/test/unit_test.hpp>
+
+#include "core/poll_lease.hpp"
+#include "device/soft/shm/eager_policy.hpp"
+
+using namespace std::chrono_literals;
+
+namespace {
+
+using dapple::core::PollLease;
+using dapple::device::soft::EagerPolicy;
+using Mode = EagerPolicy::Mode;
+
+struct PolicyFixture {
+  EagerPolicy policy;
+  EagerPolicy::TimePoint now{1h};
+
+  // How many writes in quick succession go in this mode.
+  std::uint32_t run_of(Mode mode) {
+    std::uint32_t writes = 0;
+    for (; policy.mode() == mode && writes < 1'000'000; ++writes) {
+      if (mode == Mode::direct) {
+        policy.note_direct();
+      } else {
+        policy.note_time(now += 1us);
+        policy.note_eager();
+      }
+    }
+    return writes;
+  }
+};
+
+struct LeaseFixture {
+  PollLease lease;
+  PollLease::Clock::time_point now{1h};
+
+  // How many polls, `pause` apart, it takes to win the lease.
+  std::uint32_t polls_to_take(std::chrono::nanoseconds pause = 100ns) {
+    std::uint32_t polls = 0;
+    while (lease.lapsed() && polls < 2000) {
+      polls += PollLease::kPollsPerClockReading;
+      lease.note_polls(now += pause);
+    }
+    return polls;
+  }
+};
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(eager_policy, PolicyFixture)
+
+BOOST_AUTO_TEST_CASE(unbroken_traffic_goes_unattended_after_its_probation) {
+  BOOST_TEST(run_of(Mode::attended) == EagerPolicy::kProbation);
+  BOOST_TEST(run_of(Mode::unattended) == 1'000'000U);
+}
+
+BOOST_AUTO_TEST_CASE(a_gap_in_which_a_write_may_have_waited_starts_the_probation_again) {
+  run_of(Mode::attended);
+  policy.note_time(now += 100us);
+  BOOST_TEST(run_of(Mode::attended) == EagerPolicy::kProbation);
+  policy.note_idle(now += 100us);
+  BOOST_TEST(run_of(Mode::attended) == EagerPolicy::kProbation);
+  policy.note_idle(now += 1us);
+  policy.note_time(now += 1s);
+  BOOST_TEST((policy.mode() == Mode::unattended));
+}
+
+BOOST_AUTO_TEST_CASE(misses_in_a_row_double_the_backoff_and_a_good_run_resets_it) {
+  for (const std::uint32_t expected : {8U, 16U, 32U, 64U, 128U, 256U, 512U, 1024U, 1024U}) {
+    policy.note_miss();
+    BOOST_TEST(run_of(Mode::direct) == expected);
+  }
+  run_of(Mode::attended);
+  policy.note_miss();
+  BOOST_TEST(run_of(Mode::direct) == 8U);
+}
+
+BOOST_AUTO_TEST_CASE(each_stall_makes_the_next_rarer) {
+  for (const std::uint32_t expected : {16'384U, 65'536U, 262'144U, 262'144U}) {
+    policy.note_stall();
+    BOOST_TEST(run_of(Mode::attended) == expected);
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_FIXTURE_TEST_SUITE(poll_lease, LeaseFixture)
+
+BOOST_AUTO_TEST_CASE(steady_polls_take_it_and_their_end_wakes_the_thread) {
+  BOOST_TEST(!lease.lapsed());
+  lease.note_service(now, true);
+  BOOST_REQUIRE(lease.lapsed());
+  BOOST_TEST(polls_to_take() <= PollLease::kLeastRun + PollLease::kPollsPerClockReading);
+  for (int i = 0; i < 100; ++i) {
+    lease.note_polls(now += 10us);
+    lease.update(now + 10us);
+    BOOST_REQUIRE(!lease.lapsed());
+  }
+  pollfd timer{lease.descriptor(), POLLIN, 0};
+  BOOST_TEST(::poll(&timer, 1, 20'000) == 1);
+  lease.update(now + PollLease::kTerm);
+  BOOST_TEST(lease.lapsed());
+  BOOST_TEST(::poll(&timer, 1, 0) == 0);
+}
+
+BOOST_AUTO_TEST_CASE(polls_now_and_then_leave_the_thread_watching) {
+  lease.note_service(now, true);
+  polls_to_take(30us);
+  BOOST_TEST(lease.lapsed());
+}
+
+BOOST_AUTO_TEST_CASE(a_lease_that_ends_at_once_is_harder_to_take_again) {
+  lease.note_service(now, true);
+  polls_to_take();
+  lease.update(now += PollLease::kTerm);
+  BOOST_TEST(polls_to_take() >= 2 * PollLease::kLeastRun);
+}
+
+BOOST_AUTO_TEST_CASE(it_goes_out_of_use_sooner_if_nobody_was_kept_waiting) {
+  for (const bool late : {false, true}) {
+    lease.note_service(now, late);
+    lease.update(now += PollLease::kUseAfterService);
+    BOOST_TEST(lease.lapsed() == late);
+    lease.update(now += PollLease::kUseAfterStall);
+    BOOST_TEST(!lease.lapsed());
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
