@@ -373,7 +373,9 @@ BOOST_FIXTURE_TEST_CASE(early_sends_are_bounded_and_a_failed_accept_flushes_them
   for (unsigned i = 0; i < kDepth; ++i) expect_status(acceptor.requests, i, DAT_DTO_ERR_FLUSHED);
 }
 
-BOOST_FIXTURE_TEST_CASE(an_early_send_never_reads_memory_that_was_freed, UnconfirmedAccept) {
+// On verbs the adapter checks the key, and each driver has its own status for that.
+BOOST_FIXTURE_TEST_CASE(an_early_send_never_reads_memory_that_was_freed, UnconfirmedAccept,
+                        *needs(Need::soft_device)) {
   const Buffer source = node.patterned(8, 1);
   ok(acceptor.send(source.all(), 1));
   ok(dat_lmr_free(source.lmr));
