@@ -40,15 +40,18 @@ DAT_RETURN open_for_query(const char* name, DAT_IA_HANDLE* handle);
 DAT_RETURN report(std::string_view call, const std::exception& error,
                   std::string_view subject = {}) noexcept;
 
-// A set-up call, which reports failure by throwing.
+// A set-up call, which reports failure by throwing. It holds the control lock, and that of the
+// object's domain.
 template <typename T, typename Body>
 DAT_RETURN call_as(Kind kind, DAT_RETURN_SUBTYPE bad, std::string_view name, DAT_HANDLE handle,
                    Body body) noexcept {
   const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
-  core::Object* object = core::enter(handle, kind);
+  core::Object* object = core::enter_control(handle, kind);
   if (object == nullptr) return bad_handle(bad);
   try {
-    const std::lock_guard guard(object->lock(), std::adopt_lock);
+    const std::lock_guard control(object->control_lock(), std::adopt_lock);
+    const core::DomainGuard domain(object->domain());
+    object->adapter().control().catch_up();
     body(static_cast<T&>(*object));
     return kSuccess;
   } catch (const std::exception& error) {
@@ -67,10 +70,11 @@ inline const core::Slot& slot_of(DAT_HANDLE handle) noexcept {
 }
 
 // Runs a body that returns the status, and drops the slot's lock, which the caller has taken.
+// A wait may come back with another lock than it began with, and the slot names that.
 template <typename T, typename Body>
 [[gnu::always_inline]] inline DAT_RETURN locked_call(DAT_HANDLE handle, Body body) {
   const core::Slot& slot = slot_of(handle);
-  const std::lock_guard guard(*slot.lock, std::adopt_lock);
+  const std::lock_guard guard(slot.lock, std::adopt_lock);
   if (slot.kind.load(std::memory_order_relaxed) != T::kKind) return bad_handle(T::kBadHandle);
   return body(static_cast<T&>(*slot.object));
 }
@@ -78,7 +82,7 @@ template <typename T, typename Body>
 // A call on the data path.
 template <typename T, typename Body>
 [[gnu::always_inline]] inline DAT_RETURN fast_call(DAT_HANDLE handle, Body body) {
-  if (!slot_of(handle).lock->try_lock() && core::enter(handle, T::kKind) == nullptr) [[unlikely]] {
+  if (!slot_of(handle).lock.try_lock() && core::enter(handle, T::kKind) == nullptr) [[unlikely]] {
     return bad_handle(T::kBadHandle);
   }
   return locked_call<T>(handle, body);

@@ -62,10 +62,15 @@ DAT_RETURN evd_resize(DAT_EVD_HANDLE evd, DAT_COUNT length) {
 }
 
 DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
-  return call<Evd>("dat_evd_post_se", evd, [&](Evd& dispatcher) {
-    require(bits(required(event, 2).event_number) == DAT_SOFTWARE_EVENT, bad_argument(2));
-    dispatcher.post_software_event(event->event_data.software_event_data.pointer);
-  });
+  try {
+    return fast_call<Evd>(evd, [&](Evd& dispatcher) {
+      require(bits(required(event, 2).event_number) == DAT_SOFTWARE_EVENT, bad_argument(2));
+      dispatcher.post_software_event(event->event_data.software_event_data.pointer);
+      return kSuccess;
+    });
+  } catch (const std::exception& error) {
+    return report("dat_evd_post_se", error);
+  }
 }
 
 // Ends a dequeue that found nothing. With more processes than cores, the peer may need this one.
@@ -79,13 +84,13 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
 [[gnu::noinline]] DAT_RETURN dequeue_entered(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
   const core::Slot& slot = slot_of(evd);
   if (slot.kind.load(std::memory_order_relaxed) != Kind::evd) {
-    slot.lock->unlock();
+    slot.lock.unlock();
     return bad_handle(Evd::kBadHandle);
   }
   auto& dispatcher = static_cast<Evd&>(*slot.object);
   const DAT_RETURN status = event == nullptr ? bad_argument(2) : dispatcher.dequeue(*event);
   if (DAT_GET_TYPE(status) == DAT_QUEUE_EMPTY) return leave_empty(dispatcher, status);
-  dispatcher.lock().unlock();
+  slot.lock.unlock();
   return status;
 }
 
@@ -95,7 +100,7 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
 }
 
 DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
-  if (!slot_of(evd).lock->try_lock()) [[unlikely]] {
+  if (!slot_of(evd).lock.try_lock()) [[unlikely]] {
     return dequeue_contended(evd, event);
   }
   Evd* dispatcher = slot_of(evd).completions;
@@ -104,7 +109,7 @@ DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
   }
   // Programs compare this answer with the bare type.
   if (!dispatcher->dequeue_completion(*event)) return leave_empty(*dispatcher, DAT_QUEUE_EMPTY);
-  dispatcher->lock().unlock();
+  slot_of(evd).lock.unlock();
   return kSuccess;
 }
 
@@ -150,13 +155,9 @@ DAT_RETURN cno_query(DAT_CNO_HANDLE cno, DAT_CNO_PARAM_MASK mask, DAT_CNO_PARAM*
 }
 
 DAT_RETURN cno_wait(DAT_CNO_HANDLE cno, DAT_TIMEOUT timeout, DAT_EVD_HANDLE* evd) {
-  try {
-    return fast_call<Cno>(cno, [&](Cno& notifier) {
-      return evd == nullptr ? bad_argument(3) : notifier.wait(timeout, *evd);
-    });
-  } catch (const std::exception& error) {
-    return report("dat_cno_wait", error);
-  }
+  return fast_call<Cno>(cno, [&](Cno& notifier) {
+    return evd == nullptr ? bad_argument(3) : notifier.wait(timeout, *evd);
+  });
 }
 
 DAT_RETURN cno_trigger(DAT_CNO_HANDLE cno, DAT_EVD_HANDLE* evd) { return cno_wait(cno, 0, evd); }

@@ -2,7 +2,9 @@
 #include <span>
 
 #include "core/ep.hpp"
-#include "core/memory.hpp"
+#include "core/lmr.hpp"
+#include "core/pz.hpp"
+#include "core/rmr.hpp"
 #include "edge.hpp"
 
 namespace dapple::api {
@@ -48,8 +50,7 @@ DAT_RETURN lmr_create(DAT_IA_HANDLE ia, DAT_MEM_TYPE type, DAT_REGION_DESCRIPTIO
     auto& zone = adapter.get<ProtectionZone>(pz);
     require_virtual_addresses(bits(va_type), 7);
     DAT_LMR_HANDLE& result = required(lmr, 8);
-    const auto& region =
-        adapter.make<Region>(zone, bits(type), description, length, bits(privileges));
+    const auto& region = Region::create(zone, {bits(type), description, length, bits(privileges)});
     adapter.count(DCNT_IA_LMR_CREATE);
     const DAT_LMR_PARAM parameters = region.query();
     result = region.handle();

@@ -61,7 +61,7 @@ DAPPLE_SLOW_PATH DAT_RETURN send_contended(DAT_EP_HANDLE ep, DAT_COUNT count,
 
 DAT_RETURN ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
                         DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags) noexcept {
-  if (!slot_of(ep).lock->try_lock()) [[unlikely]] {
+  if (!slot_of(ep).lock.try_lock()) [[unlikely]] {
     return send_contended(ep, count, segments, cookie, bits(flags));
   }
   core::FastPath& path = *slot_of(ep).fast_path;
@@ -93,7 +93,7 @@ DAPPLE_SLOW_PATH DAT_RETURN receive_contended(DAT_EP_HANDLE ep, DAT_COUNT count,
 // No flag changes how a receive completes.
 DAT_RETURN ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
                         DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS /*flags*/) noexcept {
-  if (!slot_of(ep).lock->try_lock()) [[unlikely]] {
+  if (!slot_of(ep).lock.try_lock()) [[unlikely]] {
     return receive_contended(ep, count, segments, cookie);
   }
   core::FastPath& path = *slot_of(ep).fast_path;
@@ -138,7 +138,7 @@ DAPPLE_SLOW_PATH DAT_RETURN write_contended(DAT_EP_HANDLE ep, DAT_COUNT count,
 DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
                               DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
                               DAT_COMPLETION_FLAGS flags) noexcept {
-  if (!slot_of(ep).lock->try_lock()) [[unlikely]] {
+  if (!slot_of(ep).lock.try_lock()) [[unlikely]] {
     return write_contended(ep, count, segments, cookie, remote, bits(flags));
   }
   core::FastPath& path = *slot_of(ep).fast_path;
@@ -166,13 +166,14 @@ DAT_RETURN ep_post_rdma_read(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET*
 DAT_RETURN ep_post_rdma_read_to_rmr(DAT_EP_HANDLE ep, const DAT_RMR_TRIPLET* local,
                                     DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
                                     DAT_COMPLETION_FLAGS flags) noexcept {
-  return fast_call<Endpoint>(ep, [&](Endpoint& endpoint) {
-    if (local == nullptr) return bad_argument(2);
+  // The table of RMRs needs the control lock.
+  return call<Endpoint>("dat_ep_post_rdma_read_to_rmr", ep, [&](Endpoint& endpoint) {
     DAT_LMR_TRIPLET segment{};
-    const DAT_RETURN status = endpoint.adapter().memory().resolve(*local, segment);
-    if (status != kSuccess) return status;
+    DAT_RETURN status = endpoint.adapter().memory().resolve(required(local, 2), segment);
+    require(status == kSuccess, status);
     device::Request request = make_request(Opcode::read, 1, &segment, cookie, bits(flags));
-    return on_rc([&](RcService& rc) { return rc.post_read(request, remote); })(endpoint);
+    status = on_rc([&](RcService& rc) { return rc.post_read(request, remote); })(endpoint);
+    require(status == kSuccess, status);
   });
 }
 

@@ -1,27 +1,14 @@
 #include "core/adapter.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <mutex>
+#include <thread>
 
+#include "base/unlocked.hpp"
 #include "core/ep.hpp"
 
 namespace dapple::core {
-
-class Adapter::Discarder final : public device::CompletionSink {
- public:
-  explicit Discarder(device::Device& device) {
-    ring_ = &entry_;
-    queue_ = device.create_completion_queue(*this);
-  }
-  [[nodiscard]] device::CompletionQueue& queue() const { return *queue_; }
-
- private:
-  void make_room() noexcept override { head_ = tail_; }
-  void on_added() noexcept override { head_ = tail_; }
-
-  device::Completion entry_{};
-  std::unique_ptr<device::CompletionQueue> queue_;
-};
 
 void check_limit(std::string_view name, DAT_COUNT value, DAT_COUNT limit, unsigned position) {
   require(value >= 0, bad_argument(position));
@@ -32,7 +19,7 @@ void check_limit(std::string_view name, DAT_COUNT value, DAT_COUNT limit, unsign
 
 DAT_IA_HANDLE Adapter::open(const Identity& identity, DAT_COUNT async_length,
                             DAT_EVD_HANDLE& async_handle) {
-  PooledLock lock = acquire_lock();
+  PooledLock lock = acquire_lock(LockUse::control);
   const std::lock_guard guard(*lock);
   auto* adapter = new Adapter(identity, lock);
   try {
@@ -63,7 +50,8 @@ void Adapter::start(DAT_COUNT async_length, DAT_EVD_HANDLE& async_handle) {
   address_ = limits_->address;
   name_attributes();
   cm_router_.start(device_->create_connection_manager(cm_router_));
-  progress_.emplace(lock(), *device_);
+  domains_.emplace(control_lock(), *device_);
+  control_.emplace(control_lock(), *device_);
 
   if (async_handle == nullptr) {
     offer_async_evd(make<Evd>(*this, std::max(async_length, 1), DAT_EVD_ASYNC_FLAG));
@@ -75,17 +63,42 @@ void Adapter::start(DAT_COUNT async_length, DAT_EVD_HANDLE& async_handle) {
 
 Adapter::~Adapter() {
   retire();
+  while (slow_calls_ != 0) {
+    const Unlocked unlocked(*pooled_lock_);
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  closing_ = true;
   async_events_ = {};
   // Users go before what they use.
   for (const Kind kind : {Kind::cr, Kind::psp, Kind::rsp, Kind::csp, Kind::ep, Kind::rmr, Kind::srq,
                           Kind::lmr, Kind::pz, Kind::evd, Kind::cno}) {
     objects(kind).clear();
   }
-  if (discarder_) progress_->remove_queue(discarder_->queue());
-  discarder_.reset();
   memory_.free_all();
-  if (progress_) progress_->stop();
+  if (agent_thread_) {
+    const Unlocked unlocked(*pooled_lock_);
+    agent_thread_.reset();
+  }
+  if (control_) control_->stop();
   cm_router_.stop();
+}
+
+// While the adapter closes, no other call may find it half destroyed.
+void Adapter::drop_control_lock() noexcept {
+  if (closing_) return;
+  DAPPLE_ASSERT(!domains_ || !domains_->holds_any());
+  ++slow_calls_;
+  pooled_lock_->unlock();
+}
+
+void Adapter::retake_control_lock() noexcept {
+  if (closing_) return;
+  pooled_lock_->lock();
+  --slow_calls_;
+}
+
+void Adapter::start_agent_thread() {
+  if (!agent_thread_) agent_thread_.emplace();
 }
 
 bool Adapter::has_consumer_objects() noexcept {
@@ -105,20 +118,11 @@ bool Adapter::has_consumer_objects() noexcept {
 }
 
 void Adapter::close(bool graceful) {
-  if (progress_->is_own_thread()) {
+  if (agent_thread_ && agent_thread_->is_caller()) {
     throw Error(bad_state(DAT_INVALID_STATE_IA_IN_USE), "a CNO's agent cannot close its own IA");
   }
   require(!graceful || !has_consumer_objects(), bad_state(DAT_INVALID_STATE_IA_IN_USE));
   delete this;
-}
-
-device::CompletionQueue& Adapter::discarding_queue() {
-  if (!discarder_) {
-    auto discarder = std::make_unique<Discarder>(*device_);
-    progress_->add_queue(discarder->queue());
-    discarder_ = std::move(discarder);
-  }
-  return discarder_->queue();
 }
 
 DAT_IA_HANDLE Adapter::consumer_handle() noexcept {
@@ -144,7 +148,7 @@ void Adapter::post_async(DAT_EVENT_NUMBER number, DAT_HANDLE subject, DAT_COUNT 
   QueuedEvent notice;
   notice.event.event_number = number;
   notice.event.event_data.asynch_error_event_data = {subject, reason};
-  if (progress_) async_events_.post(*this, notice, spare);
+  if (control_) async_events_.post(*this, notice, spare);
 }
 
 void Adapter::on_device_event(device::DeviceEvent event) noexcept {

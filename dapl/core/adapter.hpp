@@ -7,12 +7,14 @@
 #include <string_view>
 #include <vector>
 
+#include "core/agent_thread.hpp"
 #include "core/cm_router.hpp"
+#include "core/control.hpp"
 #include "core/counters.hpp"
+#include "core/domain.hpp"
 #include "core/evd.hpp"
-#include "core/memory.hpp"
+#include "core/memory_map.hpp"
 #include "core/object.hpp"
-#include "core/progress.hpp"
 #include "device/device.hpp"
 
 namespace dapple::core {
@@ -31,8 +33,8 @@ struct Identity {
   DAT_RETURN (*translate_handle)(DAT_IA_HANDLE, DAT_IA_HANDLE*) = nullptr;
 };
 
-// An IA. It owns the device, the two threads and every object made from it.
-class Adapter final : public Object, private device::DeviceObserver {
+// An IA. It owns the device, the domains and every object made from it.
+class Adapter final : public Object, private device::DeviceHost {
  public:
   static constexpr Kind kKind = Kind::ia;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_IA;
@@ -40,7 +42,7 @@ class Adapter final : public Object, private device::DeviceObserver {
   // Needs no lock, and leaves none held. `async_handle` is as in dat_ia_open.
   static DAT_IA_HANDLE open(const Identity& identity, DAT_COUNT async_length,
                             DAT_EVD_HANDLE& async_handle);
-  // Destroys the adapter. The caller still holds the lock afterwards.
+  // Destroys the adapter. The caller still holds the control lock afterwards.
   void close(bool graceful);
 
   [[nodiscard]] device::Device& device() const noexcept { return *device_; }
@@ -48,11 +50,12 @@ class Adapter final : public Object, private device::DeviceObserver {
   [[nodiscard]] int max_segments() const noexcept {
     return std::min(limits_->max_segments, kMaxSegments);
   }
-  [[nodiscard]] Progress& progress() noexcept { return *progress_; }
+  [[nodiscard]] Control& control() noexcept { return *control_; }
+  [[nodiscard]] Domains& domains() noexcept { return *domains_; }
+  void start_agent_thread();
+  [[nodiscard]] AgentThread& agent_thread() noexcept { return *agent_thread_; }
   [[nodiscard]] CmRouter& cm_router() noexcept { return cm_router_; }
   [[nodiscard]] MemoryMap& memory() noexcept { return memory_; }
-  // For the completions of endpoints that have no EVD.
-  [[nodiscard]] device::CompletionQueue& discarding_queue();
 
   [[nodiscard]] DAT_IA_HANDLE consumer_handle() noexcept;
   // A copy, since programs write a port into it.
@@ -75,17 +78,20 @@ class Adapter final : public Object, private device::DeviceObserver {
                   Notices* spare = nullptr) noexcept;
 
   [[nodiscard]] AdapterCounters& counters() noexcept { return counters_; }
-  void count(DAT_IA_COUNTERS counter) noexcept { ++counters_[counter]; }
+  void count(DAT_IA_COUNTERS counter) noexcept {
+    DAPPLE_ASSERT(control_lock().is_mine());
+    ++counters_[counter];
+  }
 
  private:
-  class Discarder;
-
   Adapter(const Identity& identity, PooledLock& lock);
   ~Adapter() override;
 
   void start(DAT_COUNT async_length, DAT_EVD_HANDLE& async_handle);
   [[nodiscard]] bool has_consumer_objects() noexcept;
   void on_device_event(device::DeviceEvent event) noexcept override;
+  void drop_control_lock() noexcept override;
+  void retake_control_lock() noexcept override;
   void name_attributes();
 
   PooledLock pooled_lock_;
@@ -97,8 +103,11 @@ class Adapter final : public Object, private device::DeviceObserver {
   AdapterCounters counters_{};
   std::unique_ptr<device::Device> device_;
   CmRouter cm_router_;
-  std::optional<Progress> progress_;
-  std::unique_ptr<Discarder> discarder_;
+  std::optional<Domains> domains_;
+  std::optional<Control> control_;
+  std::optional<AgentThread> agent_thread_;
+  std::uint32_t slow_calls_ = 0;  // for which the device has dropped the control lock
+  bool closing_ = false;
   std::array<Owner, static_cast<std::size_t>(Kind::ah)> objects_;
   EventTarget async_events_;
 

@@ -6,7 +6,8 @@
 #include <cstddef>
 #include <cstring>
 
-#include "core/memory.hpp"
+#include "core/adapter.hpp"
+#include "core/pz.hpp"
 
 namespace dapple::core {
 namespace {
@@ -72,6 +73,12 @@ AddressHandle::AddressHandle(ProtectionZone& zone, std::unique_ptr<cm::AddressHa
       zone_(&zone),
       handle_(std::move(handle)),
       private_data_(std::move(private_data)) {}
+
+AddressHandle::~AddressHandle() {
+  retire();
+  // A post in any domain may have looked the handle up a moment ago.
+  adapter().domains().synchronize();
+}
 
 DAT_IB_ADDR_HANDLE AddressHandle::describe(std::uint32_t qpn,
                                            const Address& address) const noexcept {

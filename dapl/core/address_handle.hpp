@@ -21,6 +21,7 @@ class AddressHandle final : public Object {
   // `private_data`, which may be null, is that of the event which announces the handle.
   AddressHandle(ProtectionZone& zone, std::unique_ptr<cm::AddressHandle> handle,
                 std::shared_ptr<PrivateBuffer> private_data);
+  ~AddressHandle() override;
 
   [[nodiscard]] const ProtectionZone* zone() const noexcept { return zone_; }
   [[nodiscard]] device::AddressHandle& device() const noexcept {

@@ -1,4 +1,5 @@
 #include "core/cm_router.hpp"
+#include "base/unlocked.hpp"
 
 #include <system_error>
 

@@ -57,10 +57,6 @@ class CmRouter final : public cm::Sink {
   void resume_listeners(const Evd& evd) noexcept;
   [[nodiscard]] ServicePoint* find_service_point(cm::Qualifier qualifier) const noexcept;
 
-  // RC endpoints that have accepted, and not yet heard that the peer is ready.
-  void count_accepts(int change) noexcept { accepts_ += change; }
-  [[nodiscard]] bool has_accepts() const noexcept { return accepts_ != 0; }
-
  private:
   friend class CmId;
 
@@ -74,7 +70,6 @@ class CmRouter final : public cm::Sink {
   std::unordered_map<cm::ListenerId, ServicePoint*> listeners_;
   std::unordered_map<cm::ConnectionId, CmId*> ids_;
   cm::Qualifier qualifiers_tried_ = 0;
-  int accepts_ = 0;
   std::unique_ptr<cm::Manager> manager_;
 };
 

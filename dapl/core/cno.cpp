@@ -1,42 +1,51 @@
 #include "core/cno.hpp"
 
-#include <algorithm>
+#include <mutex>
 
 #include "core/adapter.hpp"
-#include "core/waiter.hpp"
 
 namespace dapple::core {
 
-Cno::Cno(Adapter& adapter, DAT_OS_WAIT_PROXY_AGENT agent) : Object(adapter, kKind), agent_(agent) {}
+Cno::Cno(Adapter& adapter, DAT_OS_WAIT_PROXY_AGENT agent) : Object(adapter, kKind) {
+  set_agent(agent);
+  slot().lock.set(*own_lock_);
+}
 
-Cno::Cno(Adapter& adapter, WithDescriptor /*tag*/) : Object(adapter, kKind), bell_(std::in_place) {}
+Cno::Cno(Adapter& adapter, WithDescriptor /*tag*/) : Object(adapter, kKind), bell_(std::in_place) {
+  slot().lock.set(*own_lock_);
+}
 
-Cno::~Cno() { dismiss_waiters(); }
+Cno::~Cno() {
+  const std::lock_guard guard(*own_lock_);
+  dismiss_waiters();
+  retire();
+}
 
 void Cno::dismiss_waiters() noexcept {
-  for (Waiter* waiter : waiters_) waiter->dismiss(failure(DAT_ABORT));
-  waiters_.clear();
+  sleepers_.clear_and_dispose([](Sleeper* each) { each->waiter.dismiss(failure(DAT_ABORT)); });
 }
 
-bool Cno::needs_prompting() const noexcept {
-  // Such a wait began before the first EVD with completions was attached.
-  const auto looks_away = [](const Waiter* waiter) { return !waiter->wants_completions(); };
-  return bell_ || agent_.proxy_agent_func != nullptr ||
-         std::any_of(waiters_.begin(), waiters_.end(), looks_away);
+void Cno::set_agent(DAT_OS_WAIT_PROXY_AGENT agent) {
+  if (agent.proxy_agent_func != nullptr) adapter().start_agent_thread();
+  {
+    const std::lock_guard guard(*own_lock_);
+    agent_ = agent;
+    has_agent_.store(agent.proxy_agent_func != nullptr);
+  }
+  run_deferred();
 }
 
-void Cno::set_agent(DAT_OS_WAIT_PROXY_AGENT agent) noexcept {
-  agent_ = agent;
-  retune_evds();
-}
-
-void Cno::retune_evds() noexcept {
-  for (Evd& evd : attached_) evd.retune();
+void Cno::run_deferred() noexcept {
+  for (Evd& evd : attached_) {
+    const DomainGuard guard(evd.domain());
+    evd.retune();
+  }
 }
 
 DAT_CNO_PARAM Cno::query() const {
   DAT_CNO_PARAM result{};
   result.ia_handle = adapter().consumer_handle();
+  const std::lock_guard guard(*own_lock_);
   if (bell_) {
     result.proxy_type = DAT_PROXY_TYPE_FD;
     result.proxy.fd = bell_->descriptor();
@@ -47,55 +56,98 @@ DAT_CNO_PARAM Cno::query() const {
   return result;
 }
 
+void Cno::attach(Evd& evd) noexcept {
+  attached_.push_back(evd);
+  const std::lock_guard guard(*own_lock_);
+  evd.cno_state_ = {.has_waiter = evd.waiter_ != nullptr};
+  count_in(evd, evd.domain());
+}
+
 void Cno::detach(Evd& evd) noexcept {
   evd.Link<Attached>::unlink();
-  withdraw(evd);
+  const std::lock_guard guard(*own_lock_);
+  count_in(evd, nullptr);
+  forget_trigger(evd);
+  clear_bell_if_idle();
   if (attached_.empty()) dismiss_waiters();
 }
 
-void Cno::withdraw(Evd& evd) noexcept {
-  evd.Link<Triggered>::unlink();
-  evd.unreported_ = false;
-  quieten();
+void Cno::note_domain(Evd& evd) noexcept {
+  const std::lock_guard guard(*own_lock_);
+  count_in(evd, evd.domain());
+}
+
+void Cno::count_in(Evd& evd, const Domain* domain) noexcept {
+  const DomainSet before = domains_;
+  if (const Domain* old = std::exchange(evd.cno_state_.domain, domain)) {
+    if (--evds_in_domain_[old->index()] == 0) domains_ &= ~(1U << old->index());
+  }
+  if (domain != nullptr) {
+    ++evds_in_domain_[domain->index()];
+    domains_ |= 1U << domain->index();
+  }
+  if (domains_ == before) return;
+  for (Sleeper& sleeper : sleepers_) sleeper.waiter.restart();
+}
+
+DomainSet Cno::watched_domains() const noexcept {
+  DomainSet set = 0;
+  adapter().domains().for_each(domains_, [&](const Domain& domain) { set |= domain.tied(); });
+  return set;
 }
 
 void Cno::trigger(Evd& evd) noexcept {
+  const std::lock_guard guard(*own_lock_);
+  Evd::CnoState& state = evd.cno_state_;
   // A consumer may read the descriptor itself and then drain the EVD, and never ask us.
-  const bool is_news = !evd.unreported_ || evd.taken() != evd.taken_at_trigger_;
-  evd.unreported_ = true;
-  evd.taken_at_trigger_ = evd.taken();
+  const bool is_news = !state.unreported || state.taken_since_trigger;
+  state.unreported = true;
+  state.taken_since_trigger = false;
   if (!evd.Link<Triggered>::is_linked()) triggered_.push_back(evd);
 
   if (bell_ && is_news) {
     rung_ = true;
     bell_->ring();
   }
-  for (Waiter* waiter : waiters_) waiter->wake();
-  if (agent_.proxy_agent_func != nullptr) {
-    const auto call = [agent = agent_, cno = handle(), evd = evd.handle()] {
-      if (kind_of(cno) == kKind) agent.proxy_agent_func(agent.instance_data, evd);
-    };
-    if (adapter().progress().defer_agent(call))
-      set_agent({});  // DAT's rule: an agent is called once
+  for (Sleeper& sleeper : sleepers_) sleeper.waiter.wake();
+  if (agent_.proxy_agent_func != nullptr &&
+      adapter().agent_thread().call(agent_, handle(), evd.handle())) {
+    agent_ = {};  // DAT's rule: an agent is called once
+    has_agent_.store(false);
+    defer();
   }
 }
 
-std::uint32_t Cno::activity() const noexcept {
-  std::uint32_t taken = 0;
-  for (const Evd& evd : attached_) taken += evd.taken();
-  return taken;
+void Cno::withdraw(Evd& evd) noexcept {
+  const std::lock_guard guard(*own_lock_);
+  forget_trigger(evd);
+  clear_bell_if_idle();
+}
+
+void Cno::note_taken(Evd& evd) noexcept {
+  const std::lock_guard guard(*own_lock_);
+  ++events_taken_;
+  evd.cno_state_.taken_since_trigger = true;
+  if (evd.size() == 0) forget_trigger(evd);
+}
+
+void Cno::note_waiter(Evd& evd, bool has_waiter) noexcept {
+  const std::lock_guard guard(*own_lock_);
+  evd.cno_state_.has_waiter = has_waiter;
+}
+
+void Cno::forget_trigger(Evd& evd) noexcept {
+  evd.Link<Triggered>::unlink();
+  evd.cno_state_.unreported = false;
 }
 
 // An EVD that was reported counts again once the consumer has taken any event, so that one which
 // takes a single event for each wait, and from the EVD of its own choice, leaves none behind.
 Evd* Cno::first_pending() noexcept {
-  for (auto next = triggered_.begin(); next != triggered_.end();) {
-    Evd& evd = *next++;
-    if (evd.size() == 0) {
-      evd.Link<Triggered>::unlink();
-      evd.unreported_ = false;
-    } else if (evd.waiter_ == nullptr &&
-               (evd.unreported_ || activity() != evd.activity_at_report_)) {
+  DAPPLE_ASSERT(own_lock_->is_mine());
+  for (Evd& evd : triggered_) {
+    const Evd::CnoState& state = evd.cno_state_;
+    if (!state.has_waiter && (state.unreported || state.taken_at_report != events_taken_)) {
       return &evd;
     }
   }
@@ -105,50 +157,38 @@ Evd* Cno::first_pending() noexcept {
 DAT_EVD_HANDLE Cno::take_pending() noexcept {
   Evd* evd = first_pending();
   if (evd != nullptr) {
-    evd->unreported_ = false;
-    evd->activity_at_report_ = activity();
-    evd->Link<Triggered>::unlink();
+    forget_trigger(*evd);
+    evd->cno_state_.taken_at_report = events_taken_;
     triggered_.push_back(*evd);
   }
-  quieten();
+  clear_bell_if_idle();
   return evd == nullptr ? nullptr : evd->handle();
 }
 
-void Cno::quieten() noexcept {
+void Cno::clear_bell_if_idle() noexcept {
   if (!rung_ || first_pending() != nullptr) return;
   rung_ = false;
   bell_->clear();
 }
 
+// Programs compare these answers with the bare types.
 DAT_RETURN Cno::wait(DAT_TIMEOUT timeout, DAT_EVD_HANDLE& evd) {
-  Progress& progress = adapter().progress();
-  if (timeout == 0 && first_pending() == nullptr) {
-    const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
-    for (const Evd& attached : attached_) {
-      if (attached.queue() != nullptr) progress.poll(*attached.queue());
-    }
-  }
+  using Outcome = Waiter::Outcome;
   evd = take_pending();
   if (evd != nullptr) return kSuccess;
-  if (timeout == 0) return failure(DAT_QUEUE_EMPTY);
 
-  const bool wants_completions =
-      std::any_of(attached_.begin(), attached_.end(), [](const Evd& each) { return each.queue(); });
-  Waiter waiter(progress, timeout, wants_completions);
-  // It also runs if the thread is cancelled.
-  const auto leave = [&waiter](Cno* self) {
-    if (waiter.dismissed()) return;
-    std::erase(self->waiters_, &waiter);
-    if (!waiter.wants_completions()) self->retune_evds();
-  };
-  const std::unique_ptr<Cno, decltype(leave)> registration(this, leave);
-  waiters_.push_back(&waiter);
-  for (bool woken = true; woken && evd == nullptr;) {
-    woken = waiter.wait(nullptr);
+  Sleeper sleeper{{}, {*this, timeout}};
+  Waiter& waiter = sleeper.waiter;
+  sleepers_.push_back(sleeper);
+  Outcome outcome = Outcome::restarted;
+  while (evd == nullptr && (outcome == Outcome::woken || outcome == Outcome::restarted)) {
+    outcome = timeout == 0 ? waiter.poll_once(watched_domains())
+                           : waiter.wait({.domains = watched_domains()}, backoff_);
     if (waiter.dismissed()) return waiter.verdict();
     evd = take_pending();
   }
-  return evd != nullptr ? kSuccess : failure(DAT_QUEUE_EMPTY);
+  if (evd != nullptr) return kSuccess;
+  return outcome == Outcome::interrupted ? DAT_INTERRUPTED_CALL : DAT_QUEUE_EMPTY;
 }
 
 }  // namespace dapple::core

@@ -1,15 +1,18 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <optional>
-#include <vector>
 
-#include "core/doorbell.hpp"
+#include "base/doorbell.hpp"
 #include "core/evd.hpp"
 #include "core/object.hpp"
+#include "core/waiter.hpp"
 
 namespace dapple::core {
 
-// A CNO.
+// A CNO. Its EVDs may be in any domains, so it has a lock of its own, which they take under theirs.
+// It never looks at an EVD's queue: they tell it what it needs, and it keeps that in Evd::CnoState.
 class Cno final : public Object {
  public:
   static constexpr Kind kKind = Kind::cno;
@@ -20,35 +23,54 @@ class Cno final : public Object {
   Cno(Adapter& adapter, WithDescriptor tag);
   ~Cno() override;
 
+  // Under the control lock.
   [[nodiscard]] bool has_evds() const noexcept { return !attached_.empty(); }
-  // True if the consumer expects to hear of completions that none of its own calls looks for.
-  [[nodiscard]] bool needs_prompting() const noexcept;
-  void set_agent(DAT_OS_WAIT_PROXY_AGENT agent) noexcept;
+  void set_agent(DAT_OS_WAIT_PROXY_AGENT agent);
   [[nodiscard]] DAT_CNO_PARAM query() const;
 
-  // After DAT_ABORT this object may be gone.
+  // Under lock(). After DAT_ABORT this object may be gone.
   DAT_RETURN wait(DAT_TIMEOUT timeout, DAT_EVD_HANDLE& evd);
 
-  // For evds.
-  void attach(Evd& evd) noexcept { attached_.push_back(evd); }
+  // Under the control lock and the EVD's.
+  void attach(Evd& evd) noexcept;
   void detach(Evd& evd) noexcept;
+  void note_domain(Evd& evd) noexcept;
+
+  // Under the EVD's lock.
   void trigger(Evd& evd) noexcept;
   void withdraw(Evd& evd) noexcept;
+  void note_taken(Evd& evd) noexcept;
+  void note_waiter(Evd& evd, bool has_waiter) noexcept;
+  // True if the consumer expects to hear of completions that none of its own calls looks for.
+  [[nodiscard]] bool needs_prompting() const noexcept { return bell_ || has_agent_.load(); }
 
  private:
-  // Moves whenever an event is taken from any of the EVDs.
-  [[nodiscard]] std::uint32_t activity() const noexcept;
+  struct Sleeper : Link<Sleeper> {
+    Waiter waiter;
+  };
+
+  // Tells the EVDs that needs_prompting has changed.
+  void run_deferred() noexcept override;
+  void count_in(Evd& evd, const Domain* domain) noexcept;
+  [[nodiscard]] DomainSet watched_domains() const noexcept;
   Evd* first_pending() noexcept;
   DAT_EVD_HANDLE take_pending() noexcept;
-  void quieten() noexcept;
-  void retune_evds() noexcept;
+  void forget_trigger(Evd& evd) noexcept;
+  void clear_bell_if_idle() noexcept;
   void dismiss_waiters() noexcept;
 
-  List<Evd, Attached> attached_;
-  List<Evd, Triggered> triggered_;  // until they are seen to be empty
-  std::vector<Waiter*> waiters_;
-  DAT_OS_WAIT_PROXY_AGENT agent_{};
+  List<Evd, Attached> attached_;  // under the control lock
   std::optional<Doorbell> bell_;
+  std::atomic<bool> has_agent_{false};
+
+  const PooledLock own_lock_ = acquire_lock(LockUse::data);
+  List<Evd, Triggered> triggered_;  // until they are empty
+  std::array<std::uint32_t, device::kMaxWorkers> evds_in_domain_{};
+  DomainSet domains_ = 0;
+  std::uint32_t events_taken_ = 0;  // from any of the EVDs
+  List<Sleeper> sleepers_;
+  SpinBackoff backoff_;
+  DAT_OS_WAIT_PROXY_AGENT agent_{};
   bool rung_ = false;
 };
 

@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstring>
+#include <mutex>
 
+#include "base/unlocked.hpp"
 #include "core/adapter.hpp"
+#include "core/rmr.hpp"
 
 namespace dapple::core {
 namespace {
@@ -36,7 +39,7 @@ using device::Opcode;
   }
 }
 
-void describe_datagram(const Completion& completion, DAT_EVENT& event) {
+void describe_datagram(const Evd& evd, const Completion& completion, DAT_EVENT& event) {
   if (completion.opcode < Opcode::receive) {
     describe_extension(completion, DAT_IB_UD_SEND, DAT_IB_DTO_SEND_UD, event);
     return;
@@ -44,14 +47,26 @@ void describe_datagram(const Completion& completion, DAT_EVENT& event) {
   const bool plain = completion.opcode == Opcode::receive;
   describe_extension(completion, DAT_IB_UD_RECV,
                      plain ? DAT_IB_DTO_RECV_UD : DAT_IB_DTO_RECV_UD_IMMED, event);
-  count_receive(completion, DCNT_EP_RECV_UD);
+  count_receive(evd, completion, DCNT_EP_RECV_UD);
+}
+
+// Nobody may touch the RMR's memory once the consumer has this event, not even through another
+// domain. That takes the control lock, which comes before the EVD's.
+void finish_invalidation(const Evd& evd, std::uint32_t key) {
+  DAT_IA_HANDLE ia = evd.adapter().handle();
+  const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
+  const Unlocked unlocked(static_cast<const Slot*>(evd.handle())->lock);
+  Object* adapter = enter_control(ia, Kind::ia);
+  if (adapter == nullptr) return;
+  const std::lock_guard guard(adapter->control_lock(), std::adopt_lock);
+  if (Window* window = adapter->adapter().memory().find_window(key)) window->note_invalidated();
 }
 
 }  // namespace
 
 void describe_special(const Evd& evd, const Completion& completion, DAT_EVENT& event) noexcept {
   if ((completion.flags & Completion::kDatagram) != 0) {
-    describe_datagram(completion, event);
+    describe_datagram(evd, completion, event);
     return;
   }
   DAT_DTO_COMPLETION_EVENT_DATA& data = event.event_data.dto_completion_event_data;
@@ -80,19 +95,17 @@ void describe_special(const Evd& evd, const Completion& completion, DAT_EVENT& e
       break;
     case Opcode::receive_immediate:
       describe_extension(completion, DAT_IB_RECV_IMMED_DATA, DAT_IB_DTO_RECV_MSG_IMMED, event);
-      count_receive(completion, DCNT_EP_RECV_IMM);
+      count_receive(evd, completion, DCNT_EP_RECV_IMM);
       break;
     case Opcode::receive_write_immediate:
       describe_extension(completion, DAT_IB_RDMA_WRITE_IMMED_DATA, DAT_IB_DTO_RECV_IMMED, event);
-      count_receive(completion, DCNT_EP_RECV_RDMA_IMM);
+      count_receive(evd, completion, DCNT_EP_RECV_RDMA_IMM);
       break;
     case Opcode::receive_invalidate:
       data.operation = DAT_DTO_RECEIVE_WITH_INVALIDATE;
       data.rmr_context = completion.value;
-      count_receive(completion, DCNT_EP_RECV);
-      if (Window* window = evd.adapter().memory().find_window(completion.value)) {
-        window->note_unbound();
-      }
+      count_receive(evd, completion, DCNT_EP_RECV);
+      finish_invalidation(evd, completion.value);
       break;
   }
 }

@@ -5,10 +5,12 @@
 
 namespace dapple::core {
 
-// The owner's handle is safe to follow even if its endpoint has been freed.
-inline void count_receive(const device::Completion& completion, DAT_EP_COUNTERS counter) noexcept {
-  if (completion.status != DAT_DTO_SUCCESS) return;
-  static_cast<const Slot*>(completion.owner)->fast_path->count(counter, completion.length);
+// The endpoint may have been freed since, and its handle given to one in another domain.
+inline void count_receive(const Evd& evd, const device::Completion& completion,
+                          DAT_EP_COUNTERS counter) noexcept {
+  const auto& owner = *static_cast<const Slot*>(completion.owner);
+  if (completion.status != DAT_DTO_SUCCESS || !evd.shares_lock_with(owner)) return;
+  owner.fast_path->count(counter, completion.length);
 }
 
 // Finishes the event of a bind, a datagram, an invalidation or an extension's operation.
@@ -35,9 +37,9 @@ void describe_special(const Evd& evd, const device::Completion& completion,
   }
 }
 
-[[gnu::always_inline]] inline void Evd::take_completion(DAT_EVENT& event) noexcept {
+[[gnu::always_inline]] inline void Evd::describe(const device::Completion& completion,
+                                                 DAT_EVENT& event) const noexcept {
   using device::Opcode;
-  const device::Completion& completion = ring_[head_++ & mask_];
   DAT_DTO_COMPLETION_EVENT_DATA& data = event.event_data.dto_completion_event_data;
   event.event_number = DAT_DTO_COMPLETION_EVENT;
   event.evd_handle = handle();
@@ -53,7 +55,7 @@ void describe_special(const Evd& evd, const device::Completion& completion,
     }
     if (completion.opcode == Opcode::receive) {
       data.operation = DAT_DTO_RECEIVE;
-      count_receive(completion, DCNT_EP_RECV);
+      count_receive(*this, completion, DCNT_EP_RECV);
       return;
     }
   }
@@ -70,7 +72,7 @@ void describe_special(const Evd& evd, const device::Completion& completion,
       describe_plain(plain, event);
       return true;
     }
-    progress_.note_poll();
+    domain()->progress().note_poll();
     if (polled == device::Polled::partly) [[unlikely]] {
       queue_->poll();
     }
@@ -78,7 +80,7 @@ void describe_special(const Evd& evd, const device::Completion& completion,
     ++dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND];
   }
   ++dequeues_[DCNT_EVD_DEQUEUE_FOUND];
-  take_completion(event);
+  describe(ring_[head_++ & mask_], event);
   return true;
 }
 

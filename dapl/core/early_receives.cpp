@@ -66,7 +66,7 @@ void EarlyReceives::fail_invalid(const Object& endpoint, const EndpointSetup& se
     const Segment* first = std::exchange(segments, segments + receive.segment_count);
     std::uint64_t length = 0;
     if (setup.zone &&
-        endpoint.adapter().memory().check(*setup.zone, first, receive.segment_count,
+        endpoint.adapter().memory().check(endpoint, *setup.zone, first, receive.segment_count,
                                           Direction::write, nullptr, length) == kSuccess) {
       receives_[kept++] = receive;
       for (; first != segments; ++first) *kept_end++ = *first;

@@ -14,10 +14,11 @@ namespace dapple::core {
 Endpoint::Endpoint(Adapter& adapter, const EndpointSetup& setup) : Object(adapter, kKind) {
   const EndpointSetup checked = setup.checked(adapter, setup.shared_queue ? 7 : 6);
   service_ = make_service(checked);
-  queue_pair_ = make_queue_pair(checked, *service_);
+  Domain* const chosen = tie(checked);
+  const DomainGuard guard(chosen);
+  queue_pair_ = make_queue_pair(checked, chosen);
   soft_watermark_ = checked.soft_watermark();
-  adopt(checked);
-  fast_.lock = &lock();
+  adopt(checked, chosen);
   slot().fast_path = &fast_;
   remote_address_.any.sa_family = adapter.limits().address.any.sa_family;
 }
@@ -34,17 +35,37 @@ std::unique_ptr<Service> Endpoint::make_service(const EndpointSetup& setup) {
   return std::make_unique<RcService>(*this);
 }
 
+Domain* Endpoint::tie(const EndpointSetup& setup) {
+  Domains& domains = adapter().domains();
+  const auto domain_of = [](const auto& object) { return object ? object->domain() : nullptr; };
+  const bool joins_datagrams = setup.is_datagram() && adapter().limits().datagrams_share_worker;
+  if (!setup.receives && !setup.requests && !setup.shared_queue && !joins_datagrams &&
+      (domain() != nullptr || !setup.zone)) {
+    return domain();
+  }
+  Domain& chosen = domains.tie({joins_datagrams ? domains.datagram_domain() : nullptr,
+                                domain_of(setup.shared_queue), domain_of(setup.receives),
+                                domain_of(setup.requests)});
+  if (joins_datagrams) domains.datagram_domain() = &chosen;
+  const DomainGuard guard(&chosen);
+  if (setup.receives) setup.receives->enter_domain(chosen);
+  if (setup.requests) setup.requests->enter_domain(chosen);
+  return &chosen;
+}
+
 std::unique_ptr<device::QueuePair> Endpoint::make_queue_pair(const EndpointSetup& setup,
-                                                             Service& observer) {
+                                                             Domain* domain) {
   if (!setup.zone) return nullptr;
-  const auto queue_of = [this](const Use<Evd>& evd) {
-    return evd ? evd->queue() : &adapter().discarding_queue();
+  DAPPLE_ASSERT(domain->is_held());
+  const auto queue_of = [domain](const Use<Evd>& evd) {
+    return evd ? evd->queue() : &domain->discarding_queue();
   };
   const bool shared = static_cast<bool>(setup.shared_queue);
   auto queue_pair = setup.zone->device().create_queue_pair(
-      {.type = setup.is_datagram() ? cm::QpType::ud : cm::QpType::rc,
+      {.worker = &domain->worker(),
+       .type = setup.is_datagram() ? cm::QpType::ud : cm::QpType::rc,
        .owner = handle(),
-       .observer = &observer,
+       .observer = this,
        .request_queue = queue_of(setup.requests),
        .receive_queue = queue_of(setup.receives),
        .shared_queue = shared ? &setup.shared_queue->device() : nullptr,
@@ -58,7 +79,30 @@ std::unique_ptr<device::QueuePair> Endpoint::make_queue_pair(const EndpointSetup
   return queue_pair;
 }
 
-void Endpoint::adopt(const EndpointSetup& setup) noexcept {
+void Endpoint::on_down(bool orderly) noexcept {
+  DAPPLE_ASSERT(lock().is_mine());
+  down_orderly_ = down_orderly_.value_or(orderly);
+  defer();
+}
+
+void Endpoint::on_drained() noexcept {
+  DAPPLE_ASSERT(lock().is_mine());
+  if (down_orderly_) return;
+  drained_ = true;
+  defer();
+}
+
+void Endpoint::run_deferred() noexcept {
+  apply_watermarks(std::exchange(most_held_receives_, 0));
+  if (std::exchange(drained_, false)) service_->on_drained();
+  if (const auto orderly = std::exchange(down_orderly_, std::nullopt)) service_->on_down(*orderly);
+}
+
+void Endpoint::adopt(const EndpointSetup& setup, Domain* new_domain) noexcept {
+  if (new_domain != domain()) {
+    if (prompt_) domain()->progress().set_prompt(prompt_, false);
+    join(*new_domain);
+  }
   if (std::exchange(watched_, false)) setup_.receives->count_watched_stream(-1);
   count_controlled_streams(-1);
   setup_ = setup;
@@ -80,6 +124,7 @@ void Endpoint::count_controlled_streams(int change) noexcept {
 }
 
 void Endpoint::set_state(DAT_EP_STATE state) noexcept {
+  DAPPLE_ASSERT(control_lock().is_mine() && lock().is_mine());
   state_ = state;
   fast_.queue_pair = queue_pair_.get();
   fast_.sources.clear();
@@ -166,22 +211,24 @@ void Endpoint::modify(DAT_EP_PARAM_MASK mask, const DAT_EP_PARAM& parameters) {
             bad_state(DAT_INVALID_STATE_EP_NOTREADY));
   }
 
+  Domain* const chosen = tie(wanted);
+  const DomainGuard guard(chosen);
   if (!setup_.needs_same_queue_pair(wanted)) {
     auto service = wanted.is_datagram() == datagram_ ? nullptr : make_service(wanted);
-    auto queue_pair = make_queue_pair(wanted, service ? *service : *service_);
+    auto queue_pair = make_queue_pair(wanted, chosen);
     if (datagram_ && queue_pair_) queue_pair_->shut_down();
     queue_pair_ = std::move(queue_pair);
     if (service) service_ = std::move(service);
   }
   if ((mask & DAT_EP_FIELD_EP_ATTR_SRQ_SOFT_HW) != 0) soft_watermark_ = wanted.soft_watermark();
-  adopt(wanted);
+  adopt(wanted, chosen);
   if (rc() != nullptr) rc()->early_receives()->fail_invalid(*this, setup_);
 }
 
 void Endpoint::reset() {
   if (state() == DAT_EP_STATE_UNCONNECTED) return;
   require(state_ == DAT_EP_STATE_DISCONNECTED, wrong_state());
-  queue_pair_ = make_queue_pair(setup_, *service_);
+  queue_pair_ = make_queue_pair(setup_, domain());
   private_data_.reset();
   remote_address_ = {};
   remote_address_.any.sa_family = adapter().limits().address.any.sa_family;
@@ -214,7 +261,7 @@ void Endpoint::connect(const Address& peer, cm::Service service, DAT_TIMEOUT tim
   auto connection = prepare_connection(cm::Role::requester);
   try {
     connection->attach(
-        adapter().cm_router().manager().connect(*queue_pair_, peer, service, private_data, limit));
+        adapter().cm_router().manager().connect(for_manager_, peer, service, private_data, limit));
   } catch (const std::exception&) {
     service_->abandon();
     throw;
@@ -236,6 +283,8 @@ void Endpoint::connect_like(const Endpoint& model, DAT_TIMEOUT timeout,
 }
 
 void Endpoint::accept(ConnectionRequest& request, cm::PrivateData private_data) {
+  const DomainGuard guard(domain());
+  run_deferred();
   if (datagram_ != (request.type() == cm::QpType::ud)) {
     throw Error(bad_argument(2), "the request from " + dapple::to_string(request.remote_address()) +
                                      (datagram_ ? " is for RC, and the endpoint is UD"
@@ -245,7 +294,7 @@ void Endpoint::accept(ConnectionRequest& request, cm::PrivateData private_data) 
   auto connection = prepare_connection(cm::Role::acceptor);
   try {
     if (request.id() != cm::ConnectionId::none) {
-      adapter().cm_router().manager().accept(request.id(), *queue_pair_, private_data);
+      adapter().cm_router().manager().accept(request.id(), for_manager_, private_data);
     }
   } catch (const std::exception& error) {
     request.hang_up();
@@ -287,7 +336,7 @@ DAT_RETURN Endpoint::post_receive(const Segment* segments, std::uint32_t segment
   EarlyReceives* early = rc() == nullptr ? nullptr : rc()->early_receives();
   RegionCache* cache = early != nullptr || has_watermark() ? nullptr : &fast_.receive_buffers;
   std::uint64_t length = 0;
-  DAT_RETURN status = adapter().memory().check(*setup_.zone, segments, segment_count,
+  DAT_RETURN status = adapter().memory().check(*this, *setup_.zone, segments, segment_count,
                                                Direction::write, cache, length);
   if (status != kSuccess) return status;
   if (early == nullptr) {
@@ -340,19 +389,22 @@ void Endpoint::update_watch() noexcept {
   if (std::exchange(watched_, watched) != watched) {
     setup_.receives->count_watched_stream(watched ? 1 : -1);
   }
+  if (domain() == nullptr) return;
   // Both depend on completions that the consumer has no reason to poll for.
-  adapter().progress().set_prompt(prompt_, watched || state_ == DAT_EP_STATE_DISCONNECT_PENDING);
+  domain()->progress().set_prompt(prompt_, watched || state_ == DAT_EP_STATE_DISCONNECT_PENDING);
 }
 
 void Endpoint::on_shared_receive() noexcept {
-  if (!watched_) return;
-  // The device is in the middle of a delivery, so the check, which may end the connection, waits.
-  const std::uint32_t held = unreaped_receives();
+  if (watched_) note_held_receives(unreaped_receives());
+}
+
+void Endpoint::note_held_receives(std::uint32_t held) noexcept {
   if (held <= std::min(static_cast<std::uint32_t>(soft_watermark_),
-                       static_cast<std::uint32_t>(hard_watermark_)))
+                       static_cast<std::uint32_t>(hard_watermark_))) {
     return;
-  adapter().progress().defer_on<Endpoint>(handle(),
-                                          [held](Endpoint& self) { self.apply_watermarks(held); });
+  }
+  most_held_receives_ = std::max(most_held_receives_, held);
+  defer();
 }
 
 std::uint32_t Endpoint::unreaped_receives() const noexcept {
@@ -364,7 +416,7 @@ std::uint32_t Endpoint::unreaped_receives() const noexcept {
 void Endpoint::check_watermarks() noexcept {
   if (!has_watermark()) return;
   const std::uint32_t pending = pending_receives();
-  apply_watermarks(pending + (watched_ ? unreaped_receives() : 0));
+  note_held_receives(pending + (watched_ ? unreaped_receives() : 0));
 }
 
 void Endpoint::apply_watermarks(std::uint32_t held) noexcept {

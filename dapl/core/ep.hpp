@@ -4,10 +4,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "core/counters.hpp"
 #include "core/ep_service.hpp"
 #include "core/ep_setup.hpp"
+#include "core/locked_queue_pair.hpp"
 #include "core/object.hpp"
 
 namespace dapple::core {
@@ -19,7 +21,7 @@ class UdService;
 // Who has an endpoint set aside for a connection that is yet to be accepted.
 enum class Claim : std::uint8_t { none, service_point, request, provider };
 
-class Endpoint final : public Object {
+class alignas(64) Endpoint final : public Object, private device::QueuePairObserver {
  public:
   static constexpr Kind kKind = Kind::ep;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_EP;
@@ -55,7 +57,10 @@ class Endpoint final : public Object {
   // The error for a UD call on an RC endpoint.
   [[nodiscard]] DAT_RETURN not_datagram() const noexcept;
   [[nodiscard]] Claim claim() const noexcept { return claim_; }
-  void set_claim(Claim claim) noexcept { claim_ = claim; }
+  void set_claim(Claim claim) noexcept {
+    const DomainGuard guard(domain());
+    claim_ = claim;
+  }
   // Throws unless the endpoint could start a connection.
   void require_free() const;
 
@@ -85,9 +90,19 @@ class Endpoint final : public Object {
   friend class UdService;
 
   [[nodiscard]] std::unique_ptr<Service> make_service(const EndpointSetup& setup);
+  // Brings the EVDs and the SRQ into one domain, and gives it. Null if there is nothing to put
+  // there.
+  [[nodiscard]] Domain* tie(const EndpointSetup& setup);
   [[nodiscard]] std::unique_ptr<device::QueuePair> make_queue_pair(const EndpointSetup& setup,
-                                                                   Service& observer);
-  void adopt(const EndpointSetup& setup) noexcept;
+                                                                   Domain* domain);
+  void adopt(const EndpointSetup& setup, Domain* domain) noexcept;
+  void on_domain_changed() noexcept override { fast_.lock = &lock(); }
+
+  // The device may call these from a poll, so the service hears of them in run_deferred.
+  void on_down(bool orderly) noexcept override;
+  void on_drained() noexcept override;
+  void run_deferred() noexcept override;
+
   void count_controlled_streams(int change) noexcept;
   // Empties the region caches, since a hit in one stands for a check of the state.
   void set_state(DAT_EP_STATE state) noexcept;
@@ -98,6 +113,7 @@ class Endpoint final : public Object {
   void update_watch() noexcept;
   [[nodiscard]] std::uint32_t unreaped_receives() const noexcept;
   void check_watermarks() noexcept;
+  void note_held_receives(std::uint32_t held) noexcept;
   void apply_watermarks(std::uint32_t held) noexcept;
 
   [[nodiscard]] std::unique_ptr<Connection> prepare_connection(cm::Role role);
@@ -113,8 +129,9 @@ class Endpoint final : public Object {
     return status;
   }
 
-  std::unique_ptr<Service> service_;               // the queue pair's observer, so it comes first
+  std::unique_ptr<Service> service_;
   std::unique_ptr<device::QueuePair> queue_pair_;  // null without a zone
+  LockedQueuePair for_manager_{*this, queue_pair_};
   FastPath fast_;
   DAT_EP_STATE state_ = DAT_EP_STATE_UNCONNECTED;
   bool datagram_ = false;
@@ -130,6 +147,11 @@ class Endpoint final : public Object {
   DAT_COUNT hard_watermark_ = DAT_WATERMARK_INFINITE;
   bool watched_ = false;  // the receive EVD shows us each completion from the SRQ
   bool prompt_ = false;
+
+  // For run_deferred.
+  std::optional<bool> down_orderly_;
+  bool drained_ = false;
+  std::uint32_t most_held_receives_ = 0;
 };
 
 }  // namespace dapple::core

@@ -8,10 +8,10 @@ namespace dapple::core {
 std::unique_ptr<Connection> RcService::prepare(cm::Role role) {
   const EndpointSetup& setup = endpoint_.setup_;
   // One event at each end of the connection's life, and with an SRQ an asynchronous one.
-  auto connection = std::make_unique<Connection>(endpoint_.adapter().cm_router(), *this, role,
-                                                 setup.shared_queue ? 3 : 2);
+  auto connection =
+      std::make_unique<Connection>(endpoint_, *this, role, setup.shared_queue ? 3 : 2);
   auto& queue_pair = endpoint_.queue_pair_;
-  if (!queue_pair) queue_pair = endpoint_.make_queue_pair(setup, *this);
+  if (!queue_pair) queue_pair = endpoint_.make_queue_pair(setup, endpoint_.domain());
   try {
     queue_pair->to_init();
     early_receives_.fail_invalid(endpoint_, setup);
@@ -33,12 +33,6 @@ void RcService::begin(std::unique_ptr<Connection> connection) noexcept {
   reads_out_.reset();
   set_state(is_acceptor() ? DAT_EP_STATE_COMPLETION_PENDING
                           : DAT_EP_STATE_ACTIVE_CONNECTION_PENDING);
-}
-
-void RcService::set_state(DAT_EP_STATE state) noexcept {
-  endpoint_.adapter().cm_router().count_accepts(int{state == DAT_EP_STATE_COMPLETION_PENDING} -
-                                                int{is_accepting()});
-  endpoint_.set_state(state);
 }
 
 void RcService::on_established(Connection& connection, cm::Established established) noexcept {
@@ -110,15 +104,7 @@ void RcService::on_down(bool orderly) noexcept {
   } else {
     adapter.count(DCNT_IA_CM_DREQ_RX);
     delayed_end_ = DAT_CONNECTION_EVENT_DISCONNECTED;
-    // The manager may not run inside a device's call, so the progress thread runs it. While that
-    // thread is in a consumer's agent, the event cannot wait for it.
-    const auto later = [](Endpoint& self) {
-      if (RcService* service = self.rc()) service->finish_after_accepts();
-    };
-    if (!adapter.cm_router().has_accepts() || adapter.progress().is_in_agent() ||
-        !adapter.progress().defer_on<Endpoint>(endpoint_.handle(), later)) {
-      finish(*delayed_end_);
-    }
+    finish_after_accepts();
   }
 }
 

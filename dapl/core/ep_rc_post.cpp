@@ -43,8 +43,9 @@ DAT_RETURN RcService::check_request(device::Request& request, Direction directio
   if (const DAT_RETURN status = check_request_state(); status != kSuccess) return status;
   if (request.segment_count > max_segments) return bad_argument(2);
   std::uint64_t length = 0;
-  const DAT_RETURN status = endpoint_.adapter().memory().check(
-      *endpoint_.zone(), request.segments, request.segment_count, direction, &cache, length);
+  const DAT_RETURN status =
+      endpoint_.adapter().memory().check(endpoint_, *endpoint_.zone(), request.segments,
+                                         request.segment_count, direction, &cache, length);
   const device::Attributes& limits = endpoint_.adapter().limits();
   if (status != kSuccess) {
     return fallback != nullptr && fallback->take(request, limits.max_inject) ? kSuccess : status;

@@ -16,6 +16,13 @@ DAT_IA_COUNTERS failure_counter(cm::Ending reason) {
 
 }  // namespace
 
+Connection::Connection(const Object& endpoint, Service& service, cm::Role role, std::size_t events)
+    : CmId(endpoint.adapter().cm_router()),
+      endpoint_(endpoint),
+      service_(service),
+      role_(role),
+      spare_events_(events) {}
+
 DAT_EVENT_NUMBER Connection::failure_event(cm::Ending reason) const noexcept {
   if (!is_requester()) return DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR;
   switch (reason) {
@@ -37,9 +44,13 @@ void Connection::note_failure(Adapter& adapter, const cm::Ended& ended) noexcept
 }
 
 void Connection::on_established(cm::Established established) noexcept {
+  const DomainGuard guard(endpoint_.domain());
   service_.on_established(*this, std::move(established));
 }
 
-void Connection::on_ended(const cm::Ended& ended) noexcept { service_.on_ended(*this, ended); }
+void Connection::on_ended(const cm::Ended& ended) noexcept {
+  const DomainGuard guard(endpoint_.domain());
+  service_.on_ended(*this, ended);
+}
 
 }  // namespace dapple::core

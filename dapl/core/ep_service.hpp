@@ -11,14 +11,14 @@
 namespace dapple::core {
 
 class Adapter;
+class Object;
 class Service;
 
 // One handshake of an endpoint and, on RC, the connection that follows. It allocates its events at
 // the start, so that a lack of memory cannot lose one.
 class Connection final : public CmId, public Link<Connection> {
  public:
-  Connection(CmRouter& cm_router, Service& service, cm::Role role, std::size_t events)
-      : CmId(cm_router), service_(service), role_(role), spare_events_(events) {}
+  Connection(const Object& endpoint, Service& service, cm::Role role, std::size_t events);
 
   [[nodiscard]] bool is_requester() const noexcept { return role_ == cm::Role::requester; }
   // The peer's.
@@ -35,13 +35,14 @@ class Connection final : public CmId, public Link<Connection> {
   void on_ended(const cm::Ended& ended) noexcept override;
 
  private:
+  const Object& endpoint_;
   Service& service_;
   const cm::Role role_;
   std::shared_ptr<PrivateBuffer> private_data_ = std::make_shared<PrivateBuffer>();
   Notices spare_events_;
 };
 
-class Service : public device::QueuePairObserver {
+class Service {
  public:
   Service() = default;
   Service(const Service&) = delete;
@@ -56,6 +57,10 @@ class Service : public device::QueuePairObserver {
   // These may destroy the connection.
   virtual void on_established(Connection& connection, cm::Established established) noexcept = 0;
   virtual void on_ended(Connection& connection, const cm::Ended& ended) noexcept = 0;
+
+  // As in device::QueuePairObserver, but under the control lock, and outside the device's calls.
+  virtual void on_down(bool orderly) noexcept = 0;
+  virtual void on_drained() noexcept = 0;
 
   // Whether any handshake or connection is under way.
   [[nodiscard]] virtual bool is_busy() const noexcept = 0;

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/evd.hpp"
-#include "core/memory.hpp"
+#include "core/memory_map.hpp"
 #include "core/srq.hpp"
 
 namespace dapple::core {

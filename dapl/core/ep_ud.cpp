@@ -15,7 +15,7 @@ UdService::UdService(Endpoint& endpoint)
     : endpoint_(endpoint), mtu_(endpoint.adapter().limits().mtu) {}
 
 std::unique_ptr<Connection> UdService::prepare(cm::Role role) {
-  return std::make_unique<Connection>(endpoint_.adapter().cm_router(), *this, role, 1);
+  return std::make_unique<Connection>(endpoint_, *this, role, 1);
 }
 
 void UdService::begin(std::unique_ptr<Connection> handshake) noexcept {
@@ -138,8 +138,8 @@ DAT_RETURN UdService::check_and_send(device::Request& request,
   if (request.segment_count > endpoint_.setup_.max_send_segments()) return bad_argument(2);
   std::uint64_t length = 0;
   status =
-      endpoint_.adapter().memory().check(*endpoint_.zone(), request.segments, request.segment_count,
-                                         Direction::read, &sources_, length);
+      endpoint_.adapter().memory().check(endpoint_, *endpoint_.zone(), request.segments,
+                                         request.segment_count, Direction::read, &sources_, length);
   InlinePayload payload;
   if (status != kSuccess) {
     if (!payload.take(request, endpoint_.adapter().limits().max_inject)) return status;

@@ -8,7 +8,6 @@
 #include "core/completion_event.hpp"
 #include "core/cr.hpp"
 #include "core/ep.hpp"
-#include "core/waiter.hpp"
 
 namespace dapple::core {
 namespace {
@@ -33,17 +32,12 @@ bool has_reached(std::uint32_t position, std::uint32_t mark) {
 }  // namespace
 
 Evd::Evd(Adapter& adapter, DAT_COUNT length, std::uint32_t flags)
-    : Object(adapter, kKind),
-      progress_(adapter.progress()),
-      flags_(flags),
-      length_(checked_queue_length(length)) {
+    : Object(adapter, kKind), flags_(flags), length_(checked_queue_length(length)) {
   require(flags != 0 && (flags & ~kAllEvdFlags) == 0, bad_argument(4));
   if (takes(kCompletionFlags)) {
     storage_ = std::make_unique<device::Completion[]>(kFirstRingSize);
     ring_ = storage_.get();
     mask_ = kFirstRingSize - 1;
-    queue_ = adapter.device().create_completion_queue(*this);
-    progress_.add_queue(*queue_);
   }
   slot().evd_flags.store(flags);
   retune();
@@ -52,7 +46,6 @@ Evd::Evd(Adapter& adapter, DAT_COUNT length, std::uint32_t flags)
 Evd::~Evd() {
   dismiss_waiter(failure(DAT_ABORT));
   set_cno(nullptr);
-  if (queue_) progress_.remove_queue(*queue_);
   queue_.reset();
   // Nobody can answer a request whose event was never taken.
   for (const QueuedEvent& notice : events_) {
@@ -66,14 +59,27 @@ Evd::~Evd() {
   }
 }
 
+void Evd::enter_domain(Domain& domain) {
+  if (queue_) return;
+  queue_ = domain.worker().create_completion_queue(*this);
+  join(domain);
+}
+
+void Evd::on_domain_changed() noexcept {
+  retune();
+  if (waiter_ != nullptr) waiter_->restart();
+  if (cno_ != nullptr) cno_->note_domain(*this);
+}
+
 void Evd::retune() noexcept {
-  const bool is_plain = queue_ && waiter_ == nullptr && events_.empty() && !has_blocked_listener_;
+  DAPPLE_ASSERT(lock().is_mine());
+  const bool is_plain = queue_ && waiter_ == nullptr && events_.empty() && !has_blocked_listener_ &&
+                        !triggers_cno() && !domain()->is_tied();
   slot().completions = is_plain ? this : nullptr;
-  const bool triggers = cno_ != nullptr && enabled_;
   const auto others = static_cast<std::uint32_t>(events_.size());
-  const bool sees_each = waiter_ != nullptr || triggers || watched_streams_ != 0;
+  const bool sees_each = waiter_ != nullptr || triggers_cno() || watched_streams_ != 0;
   notify_above_ = sees_each || others >= length_ ? 0 : length_ - others;
-  progress_.set_prompt(prompt_, queue_ && triggers && cno_->needs_prompting());
+  if (queue_) domain()->progress().set_prompt(prompt_, triggers_cno() && cno_->needs_prompting());
 }
 
 void Evd::make_room() noexcept {
@@ -95,10 +101,11 @@ void Evd::make_room() noexcept {
 }
 
 void Evd::on_added() noexcept {
+  DAPPLE_ASSERT(lock().is_mine());
   const device::Completion& completion = ring_[(tail_ - 1) & mask_];
   if (size() > length_) report_overflow();
   if (watched_streams_ != 0 && (completion.flags & device::Completion::kShared) != 0) {
-    if (auto* endpoint = live<Endpoint>(completion.owner)) endpoint->on_shared_receive();
+    if (auto* endpoint = live_in_domain<Endpoint>(completion.owner)) endpoint->on_shared_receive();
   }
   if ((waiter_ != nullptr || cno_ != nullptr) && notifies(completion)) {
     ++counters_[DCNT_EVD_DTO_CALLBACK];
@@ -117,14 +124,14 @@ bool Evd::notifies(const device::Completion& completion) const noexcept {
       (completion.flags & device::Completion::kSolicited) != 0) {
     return true;
   }
-  const auto* endpoint = live<Endpoint>(completion.owner);
+  const auto* endpoint = live_in_domain<Endpoint>(completion.owner);
   return endpoint == nullptr || !endpoint->waits_for_solicited();
 }
 
 void Evd::notify() noexcept {
   if (waiter_ != nullptr) {
     if (size() >= threshold_) waiter_->wake();
-  } else if (cno_ != nullptr && enabled_) {
+  } else if (triggers_cno()) {
     cno_->trigger(*this);
   }
 }
@@ -133,13 +140,28 @@ void Evd::report_overflow() noexcept {
   const bool is_new = !has_overflowed_ || has_reached(taken(), overflow_end_);
   has_overflowed_ = true;
   overflow_end_ = taken() + size();
+  if (!is_new) return;
+  ++overflows_to_report_;
+  defer();
+}
+
+void Evd::run_deferred() noexcept {
+  if (std::exchange(has_listener_to_resume_, false)) adapter().cm_router().resume_listeners(*this);
   // The asynchronous EVD just grows: a report would only add to it.
-  if (!is_new || handle() == adapter().async_handle()) return;
-  log(Topic::evd, "an EVD of length ", length_, " holds ", size(), " events");
-  adapter().post_async(DAT_ASYNC_ERROR_EVD_OVERFLOW, handle(), DAT_EVD_OVERFLOW_ERROR);
+  if (handle() == adapter().async_handle()) overflows_to_report_ = 0;
+  while (overflows_to_report_ != 0) {
+    --overflows_to_report_;
+    log(Topic::evd, "an EVD of length ", length_, " has overflowed");
+    adapter().post_async(DAT_ASYNC_ERROR_EVD_OVERFLOW, handle(), DAT_EVD_OVERFLOW_ERROR);
+  }
 }
 
 void Evd::post(const QueuedEvent& notice, Notices* spare) noexcept {
+  const DomainGuard guard(domain());
+  add(notice, spare);
+}
+
+void Evd::add(const QueuedEvent& notice, Notices* spare) noexcept {
   try {
     if (events_.size() >= static_cast<std::size_t>(kMaxQueueLength)) throw std::bad_alloc();
     if (spare != nullptr && !spare->empty()) {
@@ -168,42 +190,59 @@ void Evd::post_software_event(void* pointer) {
   QueuedEvent notice;
   notice.event.event_number = DAT_SOFTWARE_EVENT;
   notice.event.event_data.software_event_data.pointer = pointer;
-  post(notice, &node);
+  add(notice, &node);
 }
 
 void Evd::take(DAT_EVENT& event) noexcept {
+  const auto follow_up = [this] {
+    if (triggers_cno()) cno_->note_taken(*this);
+    resume_listeners();
+  };
   if (events_.empty() || (!empty() && !has_reached(head_, events_.front().completions_before))) {
-    take_completion(event);
-  } else {
-    event = events_.front().event;
-    if (events_.front().private_data) last_private_data_ = events_.front().private_data;
-    events_.pop_front();
-    ++events_taken_;
-    retune();
+    const device::Completion completion = ring_[head_++ & mask_];
+    follow_up();
+    describe(completion, event);
+    return;
   }
-  resume_listeners();
+  event = events_.front().event;
+  if (events_.front().private_data) last_private_data_ = events_.front().private_data;
+  events_.pop_front();
+  ++events_taken_;
+  retune();
+  follow_up();
+}
+
+bool Evd::blocks_listener() noexcept {
+  const DomainGuard guard(domain());
+  if (!full()) return false;
+  has_blocked_listener_ = true;
+  retune();
+  return true;
 }
 
 void Evd::resume_listeners() noexcept {
   if (!has_blocked_listener_ || full()) return;
   has_blocked_listener_ = false;
+  has_listener_to_resume_ = true;
   retune();
-  adapter().cm_router().resume_listeners(*this);
+  defer();
+}
+
+void Evd::poll() noexcept {
+  if (queue_) return domain()->poll(*queue_);
+  adapter().domains().look_for_failures();
+  adapter().control().catch_up();
 }
 
 DAT_RETURN Evd::dequeue(DAT_EVENT& event) noexcept {
   if (waiter_ != nullptr) return bad_state(DAT_INVALID_STATE_EVD_WAITER);
+  const bool has_completions = takes(kCompletionFlags);
   if (size() == 0) {
-    if (queue_) {
-      progress_.poll(*queue_);
-      if (size() != 0) ++dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND];
-    } else {
-      progress_.help();
-    }
-  }
-  if (size() == 0) {
+    poll();
     // Programs compare a DTO EVD's answer with the bare type.
-    return queue_ ? DAT_RETURN{DAT_QUEUE_EMPTY} : failure(DAT_QUEUE_EMPTY);
+    if (size() == 0)
+      return has_completions ? DAT_RETURN{DAT_QUEUE_EMPTY} : failure(DAT_QUEUE_EMPTY);
+    if (has_completions) ++dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND];
   }
   ++dequeues_[DCNT_EVD_DEQUEUE_FOUND];
   take(event);
@@ -216,7 +255,8 @@ EvdCounters& Evd::counters() noexcept {
   dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND] += unqueued;
   const DAT_UINT64 misses = dequeues_[DCNT_EVD_DEQUEUE_NOT_FOUND];
   dequeues_[DCNT_EVD_DEQUEUE] = dequeues_[DCNT_EVD_DEQUEUE_FOUND] + misses;
-  dequeues_[DCNT_EVD_DEQUEUE_POLL] = queue_ ? dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND] + misses : 0;
+  dequeues_[DCNT_EVD_DEQUEUE_POLL] =
+      takes(kCompletionFlags) ? dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND] + misses : 0;
   for (std::size_t i = 0; i < counters_.size(); ++i) counters_[i] += std::exchange(dequeues_[i], 0);
   return counters_;
 }
@@ -234,39 +274,55 @@ DAT_RETURN Evd::wait(DAT_TIMEOUT timeout, DAT_COUNT threshold, DAT_EVENT& event,
     if (verdict != kSuccess) return verdict;
   }
   const bool enough = size() >= wanted;
-  if (enough) take(event);
-  if (more != nullptr) *more = static_cast<DAT_COUNT>(size());
-  return enough ? kSuccess : failure(DAT_TIMEOUT_EXPIRED);
+  if (more != nullptr) *more = static_cast<DAT_COUNT>(size() - (enough ? 1 : 0));
+  if (enough) {
+    take(event);
+    return kSuccess;
+  }
+  // Programs compare a DTO EVD's answer with the bare type, as they do DAT_INTERRUPTED_CALL.
+  return takes(kCompletionFlags) ? DAT_RETURN{DAT_TIMEOUT_EXPIRED} : failure(DAT_TIMEOUT_EXPIRED);
 }
 
 DAT_RETURN Evd::block(DAT_TIMEOUT timeout, std::uint32_t threshold) {
-  if (const CancelState uncancellable(PTHREAD_CANCEL_DISABLE); queue_) {
-    progress_.poll(*queue_);
-  } else {
-    progress_.help();
+  using Outcome = Waiter::Outcome;
+  {
+    const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
+    poll();
   }
   if (timeout == 0 || size() >= threshold) return kSuccess;
 
   ++counters_[DCNT_EVD_WAIT_BLOCKED];
-  Waiter waiter(progress_, timeout, queue_ != nullptr);
+  Waiter waiter(*this, timeout);
   // It also runs if the thread is cancelled.
   const auto leave = [&waiter](Evd* self) {
-    if (waiter.dismissed()) return;
-    self->waiter_ = nullptr;
-    self->retune();
+    if (!waiter.dismissed()) self->set_waiter(nullptr);
   };
   const std::unique_ptr<Evd, decltype(leave)> registration(this, leave);
-  waiter_ = &waiter;
   threshold_ = threshold;
+  set_waiter(&waiter);
+  for (;;) {
+    const Outcome outcome =
+        waiter.wait({queue_ ? domain()->tied() : 0, domain(), queue_.get()}, backoff_);
+    if (waiter.dismissed()) return waiter.verdict();
+    if (outcome == Outcome::woken) ++counters_[DCNT_EVD_WAIT_NOTIFY];
+    if (outcome == Outcome::woken || outcome == Outcome::timed_out || size() >= threshold) {
+      return kSuccess;
+    }
+    // As in stock, a signal does not end a wait for other events.
+    if (outcome == Outcome::interrupted && takes(kCompletionFlags)) return DAT_INTERRUPTED_CALL;
+  }
+}
+
+void Evd::set_waiter(Waiter* waiter) noexcept {
+  waiter_ = waiter;
+  if (cno_ != nullptr) cno_->note_waiter(*this, waiter != nullptr);
   retune();
-  const bool woken = waiter.wait(queue_.get());
-  if (woken && !waiter.dismissed()) ++counters_[DCNT_EVD_WAIT_NOTIFY];
-  return waiter.verdict();
 }
 
 void Evd::dismiss_waiter(DAT_RETURN verdict) noexcept {
-  if (waiter_ != nullptr) std::exchange(waiter_, nullptr)->dismiss(verdict);
-  retune();
+  if (waiter_ == nullptr) return;
+  waiter_->dismiss(verdict);
+  set_waiter(nullptr);
 }
 
 void Evd::resize(DAT_COUNT length) {
@@ -328,8 +384,14 @@ void EventTarget::post(Adapter& adapter, const QueuedEvent& notice, Notices* spa
   if (local_) {
     local_->post(notice, spare);
   } else if (handle_ != nullptr) {
-    const auto forward = [notice](Evd& foreign) { foreign.post(notice); };
-    if (!adapter.progress().defer_on<Evd>(handle_, forward)) {
+    try {
+      adapter.control().call_unlocked([handle = handle_, notice] {
+        Object* foreign = enter_control(handle, Kind::evd);
+        if (foreign == nullptr) return;
+        const std::lock_guard guard(foreign->control_lock(), std::adopt_lock);
+        static_cast<Evd*>(foreign)->post(notice);
+      });
+    } catch (const std::bad_alloc&) {
       log(Topic::error, "out of memory: an event for another adapter's EVD was dropped");
     }
   }

@@ -4,25 +4,26 @@
 #include <memory>
 
 #include "core/counters.hpp"
+#include "core/domain.hpp"
 #include "core/object.hpp"
-#include "core/progress.hpp"
 #include "core/queued_event.hpp"
+#include "core/waiter.hpp"
 #include "device/device.hpp"
 
 namespace dapple::core {
 
 class Cno;
-class Waiter;
 struct Attached;
 struct Triggered;
 
 inline constexpr DAT_COUNT kMaxQueueLength = 1 << 22;
 
 // An EVD. Completions are in the sink's ring and other events in a list, merged in arrival order.
-class Evd final : public Object,
-                  public device::CompletionSink,
-                  public Link<Attached>,
-                  public Link<Triggered> {
+// It joins a domain when an endpoint first names it for completions.
+class alignas(64) Evd final : public Object,
+                              public device::CompletionSink,
+                              public Link<Attached>,
+                              public Link<Triggered> {
  public:
   static constexpr Kind kKind = Kind::evd;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE1;
@@ -35,26 +36,30 @@ class Evd final : public Object,
   [[nodiscard]] std::uint32_t size() const noexcept {
     return tail_ - head_ + static_cast<std::uint32_t>(events_.size());
   }
-  [[nodiscard]] bool full() const noexcept { return size() >= length_; }
   [[nodiscard]] std::uint32_t taken() const noexcept {
     return head_ + events_taken_ + static_cast<std::uint32_t>(unqueued_);
   }
+  // Does nothing if it is in a domain already. The caller holds the control lock and the domain's.
+  void enter_domain(Domain& domain);
+  // Null until it is in a domain.
   [[nodiscard]] device::CompletionQueue* queue() const noexcept { return queue_.get(); }
   [[nodiscard]] EvdCounters& counters() noexcept;
 
-  // For when the slot's `completions` is set. It and take_completion are in completion_event.hpp.
+  // For when the slot's `completions` is set. It and describe are in completion_event.hpp.
   inline bool dequeue_completion(DAT_EVENT& event) noexcept;
   DAT_RETURN dequeue(DAT_EVENT& event) noexcept;
   // Follows either when it finds nothing. True if the caller should yield its core.
   [[nodiscard]] bool note_empty() noexcept {
     ++dequeues_[DCNT_EVD_DEQUEUE_NOT_FOUND];
-    if (std::exchange(taken_when_empty_, taken()) != taken()) progress_.note_work();
-    return progress_.note_idle();
+    Domain* const own = domain();
+    if (own == nullptr) return dequeues_[DCNT_EVD_DEQUEUE_NOT_FOUND] % Domain::kPollsPerYield == 0;
+    if (std::exchange(taken_when_empty_, taken()) != taken()) own->note_work();
+    return own->note_idle();
   }
-  // After an error other than a timeout, this object may be gone.
+  // After DAT_ABORT or DAT_INVALID_STATE, this object may be gone.
   DAT_RETURN wait(DAT_TIMEOUT timeout, DAT_COUNT threshold, DAT_EVENT& event, DAT_COUNT* more);
 
-  // Uses one of the spare nodes, if there is any.
+  // For the holder of the control lock. It uses one of the spare nodes, if there is any.
   void post(const QueuedEvent& notice, Notices* spare = nullptr) noexcept;
   void post_software_event(void* pointer);
 
@@ -68,11 +73,8 @@ class Evd final : public Object,
   // each receive arrive.
   void count_controlled_stream(int change) noexcept { controlled_streams_ += change; }
   void count_watched_stream(int change) noexcept;
-  // A service point is waiting for room.
-  void note_blocked_listener() noexcept {
-    has_blocked_listener_ = true;
-    retune();
-  }
+  // True if it is full, and then it has the manager offer requests again once it has room.
+  [[nodiscard]] bool blocks_listener() noexcept;
 
   template <typename Predicate>
   [[nodiscard]] std::uint32_t count_completions(Predicate matches) const {
@@ -84,11 +86,29 @@ class Evd final : public Object,
  private:
   friend class Cno;
 
+  // Under the CNO's lock.
+  struct CnoState {
+    const Domain* domain = nullptr;
+    bool has_waiter = false;
+    bool unreported = false;  // triggered since a wait last gave it out
+    bool taken_since_trigger = false;
+    std::uint32_t taken_at_report = 0;
+  };
+
   void make_room() noexcept override;
   void on_added() noexcept override;
+  void on_domain_changed() noexcept override;
+  void run_deferred() noexcept override;
 
-  inline void take_completion(DAT_EVENT& event) noexcept;
+  // It may drop the lock for a while, after which this object may be gone.
+  inline void describe(const device::Completion& completion, DAT_EVENT& event) const noexcept;
   void take(DAT_EVENT& event) noexcept;
+  void add(const QueuedEvent& notice, Notices* spare) noexcept;
+  [[nodiscard]] bool full() const noexcept { return size() >= length_; }
+  void poll() noexcept;
+  void set_waiter(Waiter* waiter) noexcept;
+  [[nodiscard]] bool triggers_cno() const noexcept { return cno_ != nullptr && enabled_; }
+  // Gives an error only if the wait was dismissed, or interrupted.
   DAT_RETURN block(DAT_TIMEOUT timeout, std::uint32_t threshold);
   [[nodiscard]] bool notifies(const device::Completion& completion) const noexcept;
   void notify() noexcept;
@@ -98,7 +118,6 @@ class Evd final : public Object,
   // Brings the fields that the data path reads into line with the rest.
   void retune() noexcept;
 
-  Progress& progress_;
   std::unique_ptr<device::Completion[]> storage_;
   std::unique_ptr<device::CompletionQueue> queue_;
   EvdCounters counters_{};
@@ -116,13 +135,13 @@ class Evd final : public Object,
   // The overflow is over once this many events have been taken.
   std::uint32_t overflow_end_ = 0;
   bool has_overflowed_ = false;
+  std::uint32_t overflows_to_report_ = 0;
 
   Waiter* waiter_ = nullptr;
   std::uint32_t threshold_ = 1;
+  SpinBackoff backoff_;
   Cno* cno_ = nullptr;
-  bool unreported_ = false;  // these three are the cno's
-  std::uint32_t taken_at_trigger_ = 0;
-  std::uint32_t activity_at_report_ = 0;
+  CnoState cno_state_;
 
   int controlled_streams_ = 0;
   int watched_streams_ = 0;
@@ -130,6 +149,7 @@ class Evd final : public Object,
   bool waitable_ = true;
   bool prompt_ = false;
   bool has_blocked_listener_ = false;
+  bool has_listener_to_resume_ = false;
 };
 
 // Where connection or asynchronous events go: nowhere, to an EVD of this adapter, or to one of

@@ -18,10 +18,11 @@ constexpr std::size_t kMaxChunks = 16;
 // A freed handle stays invalid until this many others have been freed.
 constexpr std::size_t kQuarantinedSlots = 4096;
 
-// A lock, and the slots that it guards. Both pass from a closed adapter to the next one opened.
+// A lock and, if it is a control lock, its free slots, which pass with it to another adapter.
 struct LockNode : Lock {
   LockNode* next = nullptr;
-  bool in_use = false;
+  LockNode* next_free = nullptr;
+  LockUse use = LockUse::control;
   Slot* oldest_free = nullptr;
   Slot* newest_free = nullptr;
   std::size_t free_count = 0;
@@ -35,6 +36,7 @@ struct HandlePool {
   Slot* unused = nullptr;
   std::size_t unused_count = 0;
   LockNode* locks = nullptr;
+  std::array<LockNode*, 2> free_locks{};  // by use
 };
 static_assert(std::is_trivially_destructible_v<HandlePool>, "handles are used during exit");
 
@@ -50,9 +52,9 @@ void invalidate_inherited_handles() {
   }
   // A thread that the child does not have may hold any of them, so all are now held for good.
   for (LockNode* node = handle_pool.locks; node != nullptr; node = node->next) {
-    node->in_use = true;
     static_cast<void>(node->try_lock());
   }
+  handle_pool.free_locks = {};
   handle_pool.mutex.unlock();
 }
 
@@ -79,15 +81,25 @@ Slot& take_slot(LockNode& node) {
     pool.chunks[pool.chunk_count++].store(pool.unused, std::memory_order_release);
   }
   --pool.unused_count;
-  pool.unused->lock = &node;
+  pool.unused->control = &node;
+  pool.unused->lock.set(node);
   pool.unused->fast_path = &node.dead_end;
   return *pool.unused++;
 }
 
+template <typename Lockable>
+Object* object_under(Lockable& lock, const Slot& slot, Kind kind) noexcept {
+  lock.lock();
+  if (slot.kind.load(std::memory_order_relaxed) == kind) return slot.object;
+  lock.unlock();
+  return nullptr;
+}
+
 }  // namespace
 
-Slot& acquire_slot(const dat_provider& provider, Lock& lock, Kind kind, Object& object) {
-  Slot& slot = take_slot(static_cast<LockNode&>(lock));
+Slot& acquire_slot(const dat_provider& provider, Lock& control, Kind kind, Object& object) {
+  DAPPLE_ASSERT(control.is_mine());
+  Slot& slot = take_slot(static_cast<LockNode&>(control));
   // libdat2 may be reading this word through a stale handle.
   if (slot.provider != &provider) slot.provider = &provider;
   slot.object = &object;
@@ -97,10 +109,12 @@ Slot& acquire_slot(const dat_provider& provider, Lock& lock, Kind kind, Object& 
 }
 
 void release_slot(Slot& slot) noexcept {
-  auto& node = static_cast<LockNode&>(*slot.lock);
+  auto& node = static_cast<LockNode&>(*slot.control);
+  DAPPLE_ASSERT(node.is_mine() && slot.lock.get().is_mine());
   slot.kind.store(Kind::none, std::memory_order_release);
   slot.fast_path = &node.dead_end;
   slot.completions = nullptr;
+  slot.lock.set(node);
   slot.next_free = nullptr;
   (node.free_count++ == 0 ? node.oldest_free : node.newest_free->next_free) = &slot;
   node.newest_free = &slot;
@@ -124,30 +138,33 @@ Kind kind_of(DAT_HANDLE handle) noexcept {
   return slot == nullptr ? Kind::none : slot->kind.load();
 }
 
-Object* enter(DAT_HANDLE handle, Kind kind) noexcept {
+Object* enter_control(DAT_HANDLE handle, Kind kind) noexcept {
   if (kind == Kind::none || kind_of(handle) != kind) return nullptr;
   const auto& slot = *static_cast<const Slot*>(handle);
-  slot.lock->lock();
-  if (slot.kind.load(std::memory_order_relaxed) == kind) return slot.object;
-  slot.lock->unlock();
-  return nullptr;
+  return object_under(*slot.control, slot, kind);
 }
 
-PooledLock acquire_lock() {
+Object* enter(DAT_HANDLE handle, Kind kind) noexcept {
+  if (kind_of(handle) != kind) return nullptr;
+  const auto& slot = *static_cast<const Slot*>(handle);
+  return object_under(slot.lock, slot, kind);
+}
+
+PooledLock acquire_lock(LockUse use) {
   const std::lock_guard guard(handle_pool.mutex);
-  LockNode* node = handle_pool.locks;
-  while (node != nullptr && node->in_use) node = node->next;
-  if (node == nullptr) {
-    node = new LockNode;
-    node->next = std::exchange(handle_pool.locks, node);
-  }
-  node->in_use = true;
+  LockNode*& free = handle_pool.free_locks[static_cast<std::size_t>(use)];
+  if (free != nullptr) return PooledLock(std::exchange(free, free->next_free));
+  auto* node = new LockNode;
+  node->use = use;
+  node->next = std::exchange(handle_pool.locks, node);
   return PooledLock(node);
 }
 
 void LockReturner::operator()(Lock* lock) const noexcept {
   const std::lock_guard guard(handle_pool.mutex);
-  static_cast<LockNode*>(lock)->in_use = false;
+  auto* node = static_cast<LockNode*>(lock);
+  node->next_free =
+      std::exchange(handle_pool.free_locks[static_cast<std::size_t>(node->use)], node);
 }
 
 }  // namespace dapple::core

@@ -20,20 +20,20 @@ class Object;
 
 enum class Kind : std::uint8_t { none, ia, pz, lmr, rmr, evd, cno, ep, srq, psp, rsp, csp, cr, ah };
 
-// A slot keeps one lock for ever, and changes only under it.
+// A slot belongs to one control lock for ever. It changes only under both that and `lock`.
 struct Slot {
   const dat_provider* provider;  // first, for libdat2; it stays valid in a freed slot
-  Lock* lock;
-  FastPath* fast_path;  // never null
-  Evd* completions;     // the object, while it is an EVD with nothing but completions to give
+  LockRef lock;                  // for the data path: a domain's, a CNO's, or else `control`
+  FastPath* fast_path;           // never null
+  Evd* completions;  // set under `lock` alone, while an EVD has nothing but completions to give
   Object* object;
   std::atomic<Kind> kind;
   std::atomic<std::uint32_t> evd_flags;  // so that another adapter can check an EVD
+  Lock* control;
   Slot* next_free;
 };
 
-// The caller holds the lock for both.
-Slot& acquire_slot(const dat_provider& provider, Lock& lock, Kind kind, Object& object);
+Slot& acquire_slot(const dat_provider& provider, Lock& control, Kind kind, Object& object);
 void release_slot(Slot& slot) noexcept;
 
 // Null unless the value, which may be garbage, points at a slot.
@@ -44,9 +44,13 @@ struct LockReturner {
   void operator()(Lock* lock) const noexcept;
 };
 using PooledLock = std::unique_ptr<Lock, LockReturner>;
-PooledLock acquire_lock();
+// Only a control lock can have slots.
+enum class LockUse : std::uint8_t { control, data };
+PooledLock acquire_lock(LockUse use);
 
-// Waits for the lock of a handle's adapter. Gives null, and holds nothing, for a bad handle.
+// These wait for a handle's control lock, and for its data path's lock. They give null, and hold
+// nothing, for a bad handle.
+Object* enter_control(DAT_HANDLE handle, Kind kind) noexcept;
 Object* enter(DAT_HANDLE handle, Kind kind) noexcept;
 
 }  // namespace dapple::core

@@ -29,6 +29,7 @@ void Lock::contend() noexcept {
     ::syscall(SYS_futex, &held_, FUTEX_WAIT_PRIVATE, 1, &kLockNap, nullptr, 0);
   }
   contender_.store(kNobody, std::memory_order_relaxed);
+  note_owner();
 }
 
 void Lock::make_way() noexcept {

@@ -3,17 +3,23 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <thread>
+
+#include "base/assert.hpp"
 
 namespace dapple::core {
 
-// The one lock of an adapter. Uncontended, it costs one atomic step to take and a plain store to
-// drop: a fence on release would wait for the stores that the holder just made to shared memory.
+// Uncontended, this costs one atomic step to take and a plain store to drop: a fence on release
+// would wait for the stores that the holder just made to shared memory.
 class alignas(64) Lock {
  public:
   [[nodiscard]] bool try_lock() noexcept {
-    return (held_.fetch_or(1, std::memory_order_acquire) & 1) == 0;
+    if ((held_.fetch_or(1, std::memory_order_acquire) & 1) != 0) return false;
+    note_owner();
+    return true;
   }
   void lock() noexcept {
+    DAPPLE_ASSERT(!is_mine());
     if (!try_lock()) [[unlikely]] {
       contend();
     }
@@ -24,34 +30,69 @@ class alignas(64) Lock {
     }
   }
 
-  // The two halves of unlock(): the second is owed unless the first gives zero.
+  // The first half of unlock(). It gives zero unless somebody is waiting, who without the second
+  // half may sleep on for a fraction of a millisecond.
   [[nodiscard]] std::uint32_t release() noexcept {
+    DAPPLE_ASSERT(is_mine());
+    if constexpr (kAssertions) owner_.store({}, std::memory_order_relaxed);
     held_.store(0, std::memory_order_release);
     return contender_.load(std::memory_order_relaxed);
   }
   // Returns once the first contender has had its turn, so that polling flat out starves nobody.
   void make_way() noexcept;
 
+  // For assertions alone: other builds keep no owner.
+  [[nodiscard]] bool is_mine() const noexcept {
+    return owner_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
+
  private:
   enum : std::uint32_t { kNobody, kSpinning, kSleeping };
 
   void contend() noexcept;
+  void note_owner() noexcept {
+    if constexpr (kAssertions) owner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  }
 
   std::atomic<std::uint32_t> held_{0};
   std::atomic<std::uint32_t> contender_{kNobody};
+  std::atomic<std::thread::id> owner_;
   std::mutex contenders_;  // held by the first in line
 };
 
-// Drops a held lock for a scope.
-class Unlocked {
+// Names the lock that guards something. The holder of that lock may name another, so whoever takes
+// it checks afterwards that it is still the right one. Locks are never freed (see handle.hpp).
+class LockRef {
  public:
-  explicit Unlocked(Lock& lock) noexcept : lock_(lock) { lock_.unlock(); }
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked() { lock_.lock(); }
+  LockRef() = default;
+  explicit LockRef(Lock& lock) noexcept : lock_(&lock) {}
+
+  [[nodiscard]] Lock& get() const noexcept { return *lock_.load(std::memory_order_acquire); }
+  void set(Lock& lock) noexcept { lock_.store(&lock, std::memory_order_release); }
+
+  [[nodiscard, gnu::always_inline]] bool try_lock() const noexcept {
+    Lock& lock = get();
+    if (!lock.try_lock()) [[unlikely]] {
+      return false;
+    }
+    if (&get() == &lock) [[likely]] {
+      return true;
+    }
+    static_cast<void>(lock.release());
+    return false;
+  }
+  void lock() const noexcept {
+    for (;;) {
+      Lock& lock = get();
+      lock.lock();
+      if (&get() == &lock) return;
+      lock.unlock();
+    }
+  }
+  void unlock() const noexcept { get().unlock(); }
 
  private:
-  Lock& lock_;
+  std::atomic<Lock*> lock_{nullptr};
 };
 
 // Tells the processor that this is a spin loop.

@@ -1,4 +1,7 @@
-// The base of everything that has a handle. All of it is guarded by the adapter's lock.
+// The base of everything that has a handle.
+//
+// Set-up calls hold the adapter's control lock, and that of the object's domain if it has one. The
+// data path holds only lock(), which for an object with no domain is the control lock.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +15,11 @@
 namespace dapple::core {
 
 class Adapter;
+class Domain;
+struct InDomain;
+struct Deferred;
 
-class Object : public Link<Object> {
+class Object : public Link<Object>, public Link<InDomain>, public Link<Deferred> {
  public:
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
@@ -21,7 +27,9 @@ class Object : public Link<Object> {
 
   [[nodiscard]] DAT_HANDLE handle() const noexcept { return slot_; }
   [[nodiscard]] Adapter& adapter() const noexcept { return adapter_; }
-  [[nodiscard]] Lock& lock() const noexcept { return lock_; }
+  [[nodiscard]] Lock& lock() const noexcept { return slot_->lock.get(); }
+  [[nodiscard]] Lock& control_lock() const noexcept { return *slot_->control; }
+  [[nodiscard]] Domain* domain() const noexcept { return domain_; }
   [[nodiscard]] bool in_use() const noexcept { return users_ != 0; }
 
   [[nodiscard]] DAT_CONTEXT context() const noexcept { return context_; }
@@ -31,10 +39,18 @@ class Object : public Link<Object> {
   template <typename T>
   [[nodiscard]] T* live(DAT_HANDLE handle) const noexcept {
     const auto* slot = static_cast<const Slot*>(handle);
-    if (slot->kind.load(std::memory_order_acquire) != T::kKind || slot->lock != &lock_) {
+    if (slot->kind.load(std::memory_order_acquire) != T::kKind || slot->control != slot_->control) {
       return nullptr;
     }
     return static_cast<T*>(slot->object);
+  }
+  // The same for the data path, which may touch only what its own lock guards.
+  template <typename T>
+  [[nodiscard]] T* live_in_domain(DAT_HANDLE handle) const noexcept {
+    return shares_lock_with(*static_cast<const Slot*>(handle)) ? live<T>(handle) : nullptr;
+  }
+  [[nodiscard]] bool shares_lock_with(const Slot& other) const noexcept {
+    return &other.lock.get() == &lock();
   }
   // The same for a value from the consumer, which may be anything.
   template <typename T>
@@ -56,26 +72,37 @@ class Object : public Link<Object> {
  protected:
   // An object of the same adapter as `relative`.
   Object(const Object& relative, Kind kind)
-      : Object(relative.adapter_, *relative.slot_->provider, relative.lock_, kind) {}
-  Object(Adapter& adapter, const dat_provider& provider, Lock& lock, Kind kind)
-      : adapter_(adapter), lock_(lock), slot_(&acquire_slot(provider, lock, kind, *this)) {}
+      : Object(relative.adapter_, *relative.slot_->provider, relative.control_lock(), kind) {}
+  Object(Adapter& adapter, const dat_provider& provider, Lock& control, Kind kind)
+      : adapter_(adapter), slot_(&acquire_slot(provider, control, kind, *this)) {}
 
   [[nodiscard]] Slot& slot() const noexcept { return *slot_; }
   // Makes the handle invalid ahead of the destructor.
-  void retire() noexcept {
-    if (!std::exchange(retired_, true)) release_slot(*slot_);
-  }
+  void retire() noexcept;
+
+  // Leaves any other domain. The caller holds the control lock, and those of both domains.
+  void join(Domain& domain) noexcept;
+  // Follows a change of the object's domain, or of those that are tied to it.
+  virtual void on_domain_changed() noexcept {}
+
+  // The data path may not take the control lock, so it leaves work that needs it to run_deferred.
+  // That runs soon on the adapter's thread, and in any case before the next set-up call.
+  void defer() noexcept;
+  virtual void run_deferred() noexcept {}
 
  private:
+  friend class Control;
+  friend class Domains;
   template <typename T>
   friend class Use;
 
   Adapter& adapter_;
-  Lock& lock_;
   Slot* slot_;
+  Domain* domain_ = nullptr;
   DAT_CONTEXT context_{};
   std::uint32_t users_ = 0;
   bool retired_ = false;
+  std::atomic<bool> has_deferred_{false};  // at any time
 };
 
 // A reference, perhaps null, that keeps the consumer from freeing the object.
@@ -108,7 +135,7 @@ class Use {
 };
 
 // Ends the life of an object that an Owner made.
-inline void destroy(Object& object) noexcept { delete &object; }
+void destroy(Object& object) noexcept;
 
 // Owns objects until they are destroyed one by one, or it is cleared.
 class Owner {
@@ -125,7 +152,7 @@ class Owner {
     return *object;
   }
   void clear() noexcept {
-    while (!objects_.empty()) objects_.pop_back_and_dispose(std::default_delete<Object>());
+    while (!objects_.empty()) destroy(objects_.back());
   }
   [[nodiscard]] auto begin() { return objects_.begin(); }
   [[nodiscard]] auto end() { return objects_.end(); }

@@ -1,15 +1,14 @@
 #include "core/progress.hpp"
 
 #include <poll.h>
-#include <pthread.h>
 #include <sched.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
 #include <array>
-#include <system_error>
+#include <mutex>
 
-#include "base/signals_blocked.hpp"
+#include "base/unlocked.hpp"
 #include "core/waiter.hpp"
 
 namespace dapple::core {
@@ -36,48 +35,43 @@ void ask_for_short_slices() {
   ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-int milliseconds_until(std::chrono::steady_clock::time_point deadline) {
-  const auto left = deadline - std::chrono::steady_clock::now();
-  // No DAT timeout is longer than an int of milliseconds.
-  return std::max(static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count()), 0);
-}
-
 }  // namespace
 
-Progress::Progress(Lock& lock, device::Device& device)
-    : lock_(lock), device_(device), needs_progress_(device.attributes().needs_progress) {
-  const SignalsBlocked blocked;
-  try {
-    thread_ = std::thread([this] { run(); });
-    thread_id_ = thread_.get_id();
-  } catch (const std::system_error& error) {
-    throw Error(kNoMemory, "starting the adapter's thread: " + error.code().message() +
-                               "; raise the limit on threads (ulimit -u) or memory (ulimit -v)");
-  }
-}
+Progress::Progress(const LockRef& lock, device::Worker& worker, bool needs_progress,
+                   const std::atomic<std::uint32_t>& bystanders)
+    : lock_(lock),
+      worker_(worker),
+      needs_progress_(needs_progress),
+      bystanders_(bystanders),
+      thread_("dapple-progress", [this] { run(); }) {}
 
 void Progress::stop() noexcept {
-  stopping_ = true;
-  kick();
   {
-    const Unlocked unlocked(lock_);
-    thread_.join();
+    const std::lock_guard guard(lock_);
+    stopping_ = true;
+    kick();
   }
-  while (waiters_ != 0) {
-    const Unlocked unlocked(lock_);
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
+  thread_.join();
 }
 
-void Progress::help() noexcept {
-  if (!needs_progress_) poll_next_queue();
+void Progress::note_poller() noexcept {
+  polled_.store(true, std::memory_order_relaxed);
+  if (!is_polled_by_caller()) poller_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }
 
-void Progress::poll_next_queue() noexcept {
-  if (!queues_.empty()) queues_[next_queue_++ % queues_.size()]->poll();
+bool Progress::check_polled() noexcept {
+  return polled_.exchange(false, std::memory_order_relaxed);
+}
+
+void Progress::hand_over() noexcept {
+  polled_.store(false, std::memory_order_relaxed);
+  poller_.store({}, std::memory_order_relaxed);
+  if (leader_ == nullptr && state_ == State::ticking) kick();
+  ensure_served();
 }
 
 void Progress::set_prompt(bool& is_prompt, bool wanted) noexcept {
+  DAPPLE_ASSERT(lock_.get().is_mine());
   if (std::exchange(is_prompt, wanted) == wanted) return;
   if (wanted) {
     ++prompt_;
@@ -87,8 +81,34 @@ void Progress::set_prompt(bool& is_prompt, bool wanted) noexcept {
   }
 }
 
+bool Progress::take_seat(Seat& seat) noexcept {
+  DAPPLE_ASSERT(lock_.get().is_mine());
+  if (leader_ != nullptr && leader_ != &seat) {
+    if (!seat.is_linked()) followers_.push_back(seat);
+    return false;
+  }
+  seat.unlink();
+  leader_ = &seat;
+  // The leader will disarm the worker under the thread, which must be kicked when the leader goes.
+  if (state_ == State::armed) state_ = State::parked;
+  return true;
+}
+
+void Progress::leave_seat(Seat& seat) noexcept {
+  DAPPLE_ASSERT(lock_.get().is_mine());
+  seat.unlink();
+  if (leader_ == &seat) leader_ = nullptr;
+  if (leader_ != nullptr) return;
+  if (followers_.empty()) {
+    ensure_served();
+  } else {
+    followers_.front().waiter->promote();
+  }
+}
+
+// A waiter for connection events needs the failed completions that would end a connection.
 bool Progress::has_duty() const noexcept {
-  return needs_progress_ || prompt_ != 0 || bystanders_ != 0;
+  return needs_progress_ || prompt_ != 0 || bystanders_.load() != 0;
 }
 
 void Progress::kick() noexcept {
@@ -97,80 +117,55 @@ void Progress::kick() noexcept {
 
 void Progress::ensure_served() noexcept {
   if (leader_ != nullptr || !has_duty()) return;
-  if (plan_ == Plan::park || (plan_ == Plan::tick && prompt_ != 0)) kick();
+  if (state_ == State::parked || (state_ == State::ticking && prompt_ != 0)) kick();
 }
 
 void Progress::run() noexcept {
-  ::pthread_setname_np(::pthread_self(), "dapple-progress");
   ask_for_short_slices();
-  device_.on_thread_started();
   const std::lock_guard guard(lock_);
-  while (!stopping_) {
-    take_turn(Clock::time_point::max());
-    // An agent may poll for what these bring about.
-    while (!agents_.empty() && !deferred_.empty()) run_calls(deferred_);
-    in_agent_ = true;
-    run_calls(agents_);
-    in_agent_ = false;
+  for (State previous = State::working; !stopping_;) {
+    state_ = choose_state(previous);
+    const bool has_control_work = sleep();
+    previous = std::exchange(state_, State::working);
+    if (std::exchange(kicked_, false)) thread_bell_.clear();
+    if (has_control_work) worker_.service_control();
   }
-  // Some are events for other adapters, which outlive this one.
-  run_calls(deferred_);
-  device_.on_thread_ending();
 }
 
-void Progress::take_turn(Clock::time_point deadline) noexcept {
-  run_calls(deferred_);
-  plan_ = choose_plan();
-  follow_plan(plan_, deadline);
-  plan_ = Plan::again;
-  if (std::exchange(kicked_, false)) thread_bell_.clear();
-}
-
-void Progress::run_calls(Calls& calls) noexcept {
-  if (calls.empty()) return;
-  const Calls taken = std::exchange(calls, {});
-  const Unlocked unlocked(lock_);
-  for (const auto& call : taken) call();
-}
-
-Progress::Plan Progress::choose_plan() noexcept {
+Progress::State Progress::choose_state(State previous) noexcept {
   lease_.update(Clock::now());
-  const bool polling = polled_.exchange(false, std::memory_order_relaxed) && prompt_ == 0;
+  const bool polled = check_polled();
+  if (!polled) poller_.store({}, std::memory_order_relaxed);
+  const bool polling = polled && prompt_ == 0;
   // Ticking spares a busy leader from waking this thread each time that it leaves.
-  if (leader_ != nullptr) return polling && has_duty() ? Plan::tick : Plan::park;
+  if (leader_ != nullptr) return polling && has_duty() ? State::ticking : State::parked;
 
-  const bool was_armed = std::exchange(thread_armed_, false);
-  if (was_armed || (has_duty() && (!polling || lease_.lapsed()))) {
-    if (device_.service() == device::Served::one_sided) {
-      lease_.note_service(Clock::now(), !was_armed);
-    }
+  const bool was_armed = previous == State::armed || previous == State::busy;
+  if ((was_armed || (has_duty() && (!polling || lease_.lapsed()))) &&
+      worker_.service() == device::Served::one_sided) {
+    lease_.note_service(Clock::now(), !was_armed);
   }
-  if (!has_duty()) return Plan::park;
-  if (polling && prompt_ == 0 && !lease_.lapsed()) return Plan::tick;
-  thread_armed_ = true;
-  return device_.arm() ? Plan::armed : Plan::again;
+  if (!has_duty()) return State::parked;
+  if (polling && prompt_ == 0 && !lease_.lapsed()) return State::ticking;
+  return worker_.arm() ? State::armed : State::busy;
 }
 
-void Progress::follow_plan(Plan plan, Clock::time_point deadline) noexcept {
-  const bool timed = deadline != Clock::time_point::max();
-  std::array<pollfd, 4> watched{{{device_.control_descriptor(), POLLIN, 0},
+bool Progress::sleep() noexcept {
+  std::array<pollfd, 4> watched{{{worker_.control_descriptor(), POLLIN, 0},
                                  {thread_bell_.descriptor(), POLLIN, 0},
                                  {lease_.descriptor(), POLLIN, 0},
-                                 {device_.data_descriptor(), POLLIN, 0}}};
-  {
-    const Unlocked unlocked(lock_);
-    if (plan == Plan::tick) {
-      int tick = kFirstTickMs;
-      while (::poll(watched.data(), 3, tick) == 0 && !timed &&
-             polled_.exchange(false, std::memory_order_relaxed)) {
-        tick = std::min(2 * tick, kLongestTickMs);
-      }
-    } else {
-      const int limit = timed ? milliseconds_until(deadline) : -1;
-      ::poll(watched.data(), plan == Plan::armed ? 4 : 3, plan == Plan::again ? 0 : limit);
+                                 {worker_.data_descriptor(), POLLIN, 0}}};
+  const State state = state_;
+  const Unlocked unlocked(lock_);
+  if (state == State::ticking) {
+    int tick = kFirstTickMs;
+    while (::poll(watched.data(), 3, tick) == 0 && check_polled()) {
+      tick = std::min(2 * tick, kLongestTickMs);
     }
+  } else {
+    ::poll(watched.data(), state == State::armed ? 4 : 3, state == State::busy ? 0 : -1);
   }
-  if (watched[0].revents != 0) device_.service_control();
+  return watched[0].revents != 0;
 }
 
 }  // namespace dapple::core

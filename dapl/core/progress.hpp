@@ -1,154 +1,118 @@
-// Decides who drives the device. A consumer that polls does it alone. Of those that sleep, one
-// leads: it arms the device and sleeps on its descriptor. The adapter's thread covers the rest.
+// Decides who drives one domain's worker. A consumer that polls does it alone. Of the waiters that
+// sleep, one leads: it arms the worker and sleeps on its descriptor, so that the peer wakes it
+// directly. The domain's thread covers the rest.
+//
+// Each time the thread wakes it is `working`, and chooses the first of these that applies:
+//
+//   state     when                                     it sleeps until
+//   ticking   there is a duty, and the consumer polls  a tick passes with no poll, or the lease
+//   lapses parked    there is a leader, or no duty            it is kicked armed     arm()
+//   succeeded                          the worker has data busy      arm() found more work at once
+//
+// A kick, or the worker's control descriptor, ends any sleep. A duty is a reason to serve the
+// worker though nobody asks: see has_duty.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <functional>
-#include <mutex>
 #include <thread>
-#include <vector>
 
-#include "core/doorbell.hpp"
-#include "core/object.hpp"
+#include "base/doorbell.hpp"
+#include "base/thread.hpp"
+#include "core/list.hpp"
+#include "core/lock.hpp"
 #include "core/poll_lease.hpp"
-#include "core/waiter.hpp"
 #include "device/device.hpp"
 
 namespace dapple::core {
 
+class Waiter;
+
+// A sleeping waiter's place in one domain.
+struct Seat : Link<Seat> {
+  Waiter* waiter = nullptr;
+};
+
+// Every method needs the domain's lock, unless it says otherwise.
 class Progress {
  public:
-  // Starts the thread. Every method needs the lock.
-  Progress(Lock& lock, device::Device& device);
+  // Starts the thread. This, stop and the destructor are called without the lock.
+  Progress(const LockRef& lock, device::Worker& worker, bool needs_progress,
+           const std::atomic<std::uint32_t>& bystanders);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() = default;
-
-  // Drops the lock until the thread has ended, and the waiters, already aborted, have left.
   void stop() noexcept;
-  [[nodiscard]] bool is_own_thread() const noexcept {
-    return std::this_thread::get_id() == thread_id_;
-  }
 
-  void add_queue(device::CompletionQueue& queue) { queues_.push_back(&queue); }
-  void remove_queue(device::CompletionQueue& queue) noexcept { std::erase(queues_, &queue); }
-
-  // A consumer's poll, which tells the thread to keep out of the way.
-  void poll(device::CompletionQueue& queue) noexcept {
+  // A consumer's poll of one queue or, for null, of all. It tells the thread to stand back.
+  void poll(device::CompletionQueue* queue) noexcept {
     note_poll();
-    queue.poll();
-  }
-  void note_poll() noexcept {
-    polled_.store(true, std::memory_order_relaxed);
-    lease_.note_poll();
-  }
-  // For a consumer that polls for events other than completions, which may depend on them.
-  void help() noexcept;
-  // Brings every count of finished work up to date.
-  void poll_all() noexcept {
-    for (device::CompletionQueue* queue : queues_) queue->poll();
-  }
-
-  void note_work() noexcept { idle_polls_ = 0; }
-  // True now and then during a long run of empty polls, when the caller should yield its core.
-  [[nodiscard]] bool note_idle() noexcept {
-    if (++idle_polls_ % kPollsPerYield != 0) return false;
-    // An agent, which may be the caller, is keeping the thread from noticing a peer's end.
-    if (in_agent_) device_.service_control();
-    return true;
-  }
-
-  // While anybody is prompt, the device stays armed however much the consumer polls.
-  void set_prompt(bool& is_prompt, bool wanted) noexcept;
-
-  [[nodiscard]] bool is_in_agent() const { return in_agent_; }
-  // Runs a call of the consumer's on the thread, in order and without the lock. False if memory ran
-  // out.
-  template <typename Call>
-  bool defer_agent(Call call) noexcept {
-    return defer(agents_, std::move(call));
-  }
-  // The same for ours, under the lock of an object, of any adapter, if that still lives.
-  template <typename T, typename Call>
-  bool defer_on(DAT_HANDLE handle, Call call) noexcept {
-    return defer(deferred_, [handle, call] {
-      Object* object = enter(handle, T::kKind);
-      if (object == nullptr) return;
-      const std::lock_guard guard(object->lock(), std::adopt_lock);
-      call(static_cast<T&>(*object));
-    });
-  }
-
- private:
-  friend class Waiter;
-  using Clock = std::chrono::steady_clock;
-
-  static constexpr std::uint32_t kPollsPerYield = 1024;
-
-  // What the thread does until it next takes the lock.
-  enum class Plan : std::uint8_t {
-    park,   // watch only the control descriptor
-    tick,   // also check, now and then, that the consumer still polls
-    armed,  // also watch the data descriptor
-    again,  // come straight back
-  };
-
-  using Calls = std::vector<std::function<void()>>;
-
-  template <typename Call>
-  bool defer(Calls& calls, Call call) noexcept {
-    try {
-      calls.emplace_back(std::move(call));
-      kick();
-      return true;
-    } catch (const std::bad_alloc&) {
-      return false;
+    if (queue != nullptr) {
+      queue->poll();
+    } else {
+      worker_.poll();
     }
   }
+  void note_poll() noexcept {
+    DAPPLE_ASSERT(lock_.get().is_mine());
+    if (!polled_.load(std::memory_order_relaxed)) [[unlikely]] {
+      note_poller();
+    }
+    lease_.note_poll();
+  }
+  // Needs no lock.
+  [[nodiscard]] bool is_polled_by_caller() const noexcept {
+    return poller_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
+  // The consumer has stopped polling, which the thread would take a tick or two to notice.
+  void hand_over() noexcept;
 
+  // While anybody is prompt, the worker stays armed however much the consumer polls.
+  void set_prompt(bool& is_prompt, bool wanted) noexcept;
+
+  // Makes the seat the leader's if no other is, and a follower's otherwise. True for the leader.
+  bool take_seat(Seat& seat) noexcept;
+  // If it was the leader's, a follower or the thread takes over.
+  void leave_seat(Seat& seat) noexcept;
+  // Needs no lock. Only the leader may sleep on it.
+  [[nodiscard]] const Doorbell& leader_bell() const noexcept { return leader_bell_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  enum class State : std::uint8_t { working, ticking, parked, armed, busy };
+
+  [[gnu::noinline]] void note_poller() noexcept;
+  // Whether the consumer has polled since this was last asked. Needs no lock.
+  bool check_polled() noexcept;
   void run() noexcept;
-  // One round of the thread's work, but for agents. An agent that waits takes these itself.
-  void take_turn(Clock::time_point deadline) noexcept;
-  Plan choose_plan() noexcept;
-  void follow_plan(Plan plan, Clock::time_point deadline) noexcept;
-  void run_calls(Calls& calls) noexcept;
+  State choose_state(State previous) noexcept;
+  // Drops the lock. Returns whether the worker's control descriptor is ready.
+  bool sleep() noexcept;
   [[nodiscard]] bool has_duty() const noexcept;
   void kick() noexcept;
-  // Called whenever the duty may have fallen to the thread.
+  // Called whenever a duty may have fallen to the thread.
   void ensure_served() noexcept;
-  void poll_next_queue() noexcept;
 
-  Lock& lock_;
-  device::Device& device_;
+  const LockRef& lock_;
+  device::Worker& worker_;
   const bool needs_progress_;
+  const std::atomic<std::uint32_t>& bystanders_;
   std::atomic<bool> polled_{false};
-  std::uint32_t idle_polls_ = 0;
 
-  std::vector<device::CompletionQueue*> queues_;
-  std::size_t next_queue_ = 0;
-
-  Waiter* leader_ = nullptr;
-  List<Waiter> followers_;  // asleep, and able to lead
-  std::uint32_t waiters_ = 0;
-  std::uint32_t bystanders_ = 0;  // waiters that want no completions
-  std::uint32_t failed_spins_ = 0;
-  std::uint32_t spins_to_skip_ = 0;
-  Doorbell leader_bell_;
-
+  Seat* leader_ = nullptr;
+  List<Seat> followers_;
   std::uint32_t prompt_ = 0;
-  Plan plan_ = Plan::again;
+  State state_ = State::working;
   bool kicked_ = false;
-  bool thread_armed_ = false;
-  bool in_agent_ = false;
   bool stopping_ = false;
   PollLease lease_;
-  Calls deferred_;
-  Calls agents_;
+
+  // Other domains' threads read this line, which is written only when the poller changes.
+  alignas(64) std::atomic<std::thread::id> poller_;
+  Doorbell leader_bell_;
   Doorbell thread_bell_;
-  std::thread thread_;
-  std::thread::id thread_id_;  // join() changes the one in thread_, without the lock
+  Thread thread_;
 };
 
 }  // namespace dapple::core

@@ -45,10 +45,7 @@ cm::Admission ServicePoint::admit(const cm::Request& request) noexcept {
         datagram ? "UD" : "RC", ", and the reserved endpoint is not");
     return cm::Admission::refused;
   }
-  if (evd_->full()) {
-    evd_->note_blocked_listener();
-    return cm::Admission::later;
-  }
+  if (evd_->blocks_listener()) return cm::Admission::later;
   try {
     offer(request, nullptr);
     adapter().count(DCNT_IA_CM_REQ_RX);

@@ -17,10 +17,19 @@ SharedQueue::SharedQueue(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes)
   check_limit("max_recv_dtos", attributes.max_recv_dtos, limits.max_shared_depth, 3);
   check_limit("max_recv_iov", attributes.max_recv_iov, adapter().max_segments(), 3);
   attributes_.max_recv_iov = std::max(attributes.max_recv_iov, 1);
-  queue_ = zone.device().create_shared_queue(static_cast<std::uint32_t>(attributes_.max_recv_dtos),
-                                             static_cast<std::uint32_t>(attributes_.max_recv_iov),
-                                             *this);
-  if (attributes.low_watermark != 0) set_low_watermark(attributes.low_watermark);
+  Domain& chosen = adapter().domains().tie({});
+  const DomainGuard guard(&chosen);
+  join(chosen);
+  try {
+    queue_ = zone.device().create_shared_queue(
+        chosen.worker(), static_cast<std::uint32_t>(attributes_.max_recv_dtos),
+        static_cast<std::uint32_t>(attributes_.max_recv_iov), *this);
+    if (attributes.low_watermark != 0) set_low_watermark(attributes.low_watermark);
+  } catch (const std::exception&) {
+    retire();
+    queue_.reset();
+    throw;
+  }
 }
 
 DAT_RETURN SharedQueue::post_receive(const Segment* segments, std::uint32_t count,
@@ -29,7 +38,7 @@ DAT_RETURN SharedQueue::post_receive(const Segment* segments, std::uint32_t coun
     if (count > static_cast<std::uint32_t>(attributes_.max_recv_iov)) return bad_argument(2);
     std::uint64_t length = 0;
     const DAT_RETURN status =
-        adapter().memory().check(*zone_, segments, count, Direction::write, &cache_, length);
+        adapter().memory().check(*this, *zone_, segments, count, Direction::write, &cache_, length);
     if (status != kSuccess) return status;
   }
   return queue_->post_receive(segments, count, cookie);
@@ -56,7 +65,10 @@ void SharedQueue::set_low_watermark(DAT_COUNT count) {
 }
 
 void SharedQueue::on_low_watermark() noexcept {
-  if (!std::exchange(armed_, false)) return;
+  if (std::exchange(armed_, false)) defer();
+}
+
+void SharedQueue::run_deferred() noexcept {
   adapter().post_async(DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, handle(),
                        DAT_SRQ_LOW_WATERMARK_EVENT);
 }
@@ -64,18 +76,19 @@ void SharedQueue::on_low_watermark() noexcept {
 DAT_COUNT SharedQueue::outstanding() const {
   const auto is_ours = [this](const device::Completion& completion) {
     if ((completion.flags & device::Completion::kShared) == 0) return false;
-    const auto* endpoint = live<Endpoint>(completion.owner);
+    const auto* endpoint = live_in_domain<Endpoint>(completion.owner);
     return endpoint != nullptr && endpoint->shared_queue() == this;
   };
   std::uint32_t count = queue_->posted();
   for (const Object& evd : adapter().objects(Kind::evd)) {
+    if (&evd.lock() != &lock()) continue;
     count += static_cast<const Evd&>(evd).count_completions(is_ours);
   }
   return static_cast<DAT_COUNT>(count);
 }
 
 DAT_SRQ_PARAM SharedQueue::query() const {
-  adapter().progress().poll_all();
+  domain()->poll_all();
   DAT_SRQ_PARAM result{};
   result.ia_handle = adapter().consumer_handle();
   result.srq_state = DAT_SRQ_STATE_OPERATIONAL;

@@ -3,13 +3,14 @@
 #include <cstdint>
 #include <memory>
 
-#include "core/memory.hpp"
+#include "core/memory_map.hpp"
 #include "core/object.hpp"
+#include "core/pz.hpp"
 
 namespace dapple::core {
 
-// An SRQ.
-class SharedQueue final : public Object, private device::SharedQueueObserver {
+// An SRQ. The EVDs of its endpoints come into its domain.
+class alignas(64) SharedQueue final : public Object, private device::SharedQueueObserver {
  public:
   static constexpr Kind kKind = Kind::srq;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_SRQ;
@@ -27,6 +28,7 @@ class SharedQueue final : public Object, private device::SharedQueueObserver {
 
  private:
   void on_low_watermark() noexcept override;
+  void run_deferred() noexcept override;
   // Receives whose events the consumer has not yet taken.
   [[nodiscard]] DAT_COUNT outstanding() const;
 

@@ -1,11 +1,10 @@
 #include "core/waiter.hpp"
 
-#include <poll.h>
-
 #include <algorithm>
-#include <array>
+#include <cerrno>
+#include <mutex>
 
-#include "core/progress.hpp"
+#include "core/adapter.hpp"
 
 namespace dapple::core {
 namespace {
@@ -22,133 +21,169 @@ timespec as_timespec(std::chrono::nanoseconds time) {
 
 }  // namespace
 
-Waiter::Waiter(Progress& progress, DAT_TIMEOUT timeout, bool wants_completions) noexcept
-    : progress_(progress),
+bool SpinBackoff::allows_spin() noexcept {
+  if (to_skip_ == 0) return true;
+  --to_skip_;
+  return false;
+}
+
+void SpinBackoff::note(bool succeeded) noexcept {
+  failures_ = succeeded ? 0 : std::min(failures_ + 1, kMaxFailedSpins);
+  to_skip_ = ((1U << failures_) - 1) / 4;
+}
+
+// The time without the object's lock, during which the waiter is counted so that a closing adapter
+// keeps its domains. The count is in a domain if possible, since other threads do not write there.
+class Waiter::Absence {
+ public:
+  Absence(Waiter& waiter, DomainSet watched) noexcept
+      : waiter_(waiter),
+        count_(watched == 0
+                   ? waiter.domains_.bystanders_
+                   : waiter.domains_.domains_[static_cast<std::size_t>(std::countr_zero(watched))]
+                         ->waiters_) {
+    ++count_;
+    waiter_.lock_.unlock();
+  }
+  Absence(const Absence&) = delete;
+  Absence& operator=(const Absence&) = delete;
+  ~Absence() {
+    waiter_.leave_seats();
+    --count_;
+    waiter_.lock_.lock();
+  }
+
+ private:
+  Waiter& waiter_;
+  std::atomic<std::uint32_t>& count_;
+};
+
+Waiter::Waiter(const Object& object, DAT_TIMEOUT timeout) noexcept
+    : domains_(object.adapter().domains()),
+      lock_(static_cast<const Slot*>(object.handle())->lock),
       deadline_(timeout == DAT_TIMEOUT_INFINITE ? Clock::time_point::max()
-                                                : start_ + std::chrono::microseconds(timeout)),
-      wants_completions_(wants_completions && !progress.is_own_thread()) {
+                                                : start_ + std::chrono::microseconds(timeout)) {
   ::sem_init(&semaphore_, 0, 0);
-  ++progress_.waiters_;
-  // An agent cannot lead, and another thread's polls may never reach its queue.
-  progress_.set_prompt(prompt_, wants_completions && !wants_completions_);
-  if (!wants_completions_) {
-    ++progress_.bystanders_;
-    // This caller has stopped polling, which the thread would take a tick or two to notice.
-    progress_.polled_.store(false, std::memory_order_relaxed);
-    if (progress_.leader_ == nullptr && progress_.plan_ == Progress::Plan::tick) progress_.kick();
-    progress_.ensure_served();
-  }
 }
 
-Waiter::~Waiter() {
-  unlink();
-  ::sem_destroy(&semaphore_);
-  --progress_.waiters_;
-  progress_.set_prompt(prompt_, false);
-  if (!wants_completions_) --progress_.bystanders_;
-  if (rang_leader_bell_) progress_.leader_bell_.clear();
-  if (progress_.leader_ == this) progress_.leader_ = nullptr;
-  if (progress_.leader_ != nullptr) return;
-  if (progress_.followers_.empty()) {
-    progress_.ensure_served();
-  } else {
-    progress_.followers_.front().rouse();
-  }
-}
-
-bool Waiter::wait(device::CompletionQueue* queue) {
-  woken_ = false;
-  if (wants_completions_) spin(queue);
-  while (!woken_ && Clock::now() < deadline_) {
-    if (wants_completions_ && (progress_.leader_ == nullptr || progress_.leader_ == this)) {
-      lead();
-    } else if (progress_.is_own_thread()) {
-      serve();
-    } else {
-      follow();
+Waiter::Outcome Waiter::wait(const Sources& sources, SpinBackoff& backoff) {
+  DAPPLE_ASSERT(lock_.get().is_mine());
+  state_.store(0, std::memory_order_relaxed);
+  const bool spins = sources.domains != 0 && backoff.allows_spin();
+  bool spin_succeeded = false;
+  bool interrupted = false;
+  {
+    const Absence absence(*this, sources.domains);
+    if (spins) spin(sources);
+    spin_succeeded = is_done();
+    if (!spin_succeeded) hand_over_others(sources.domains);
+    while (!is_done() && !interrupted && Clock::now() < deadline_) {
+      interrupted = !sleep(sources.domains);
     }
   }
-  // An agent's turns may have swallowed a call for the thread's own loop.
-  if (progress_.is_own_thread()) progress_.kick();
-  return woken_;
+  if (spins && !dismissed()) backoff.note(spin_succeeded);
+  const std::uint32_t state = state_.load(std::memory_order_relaxed);
+  if (interrupted) return Outcome::interrupted;
+  if ((state & kWoken) != 0) return Outcome::woken;
+  return (state & kRestarted) != 0 ? Outcome::restarted : Outcome::timed_out;
 }
 
-void Waiter::spin(device::CompletionQueue* queue) noexcept {
-  if (progress_.spins_to_skip_ != 0) {
-    --progress_.spins_to_skip_;
-    return;
-  }
+Waiter::Outcome Waiter::poll_once(DomainSet watched) noexcept {
+  if (watched == 0) return Outcome::timed_out;
+  const Absence absence(*this, watched);
+  domains_.for_each(watched, [](Domain& domain) {
+    const std::lock_guard guard(domain.data_lock());
+    domain.progress().poll(nullptr);
+  });
+  return Outcome::timed_out;
+}
+
+void Waiter::spin(const Sources& sources) noexcept {
+  const auto poll = [&](Domain& domain) {
+    const std::unique_lock guard(domain.data_lock(), std::try_to_lock);
+    // The queue goes with its EVD, which wakes us first.
+    if (guard && !is_done()) {
+      domain.progress().poll(&domain == sources.owner ? sources.queue : nullptr);
+    } else {
+      relax();
+    }
+  };
   const Clock::time_point limit = std::min(start_ + kSpinTime, deadline_);
   do {
     for (int i = 0; i < kPollsPerClockReading; ++i) {
-      { const Unlocked let_others_in(progress_.lock_); }
-      if (dismissed()) return;
-      progress_.note_poll();
-      if (queue != nullptr) {
-        queue->poll();
-      } else {
-        progress_.poll_next_queue();
-      }
-      if (woken_) {
-        progress_.failed_spins_ = 0;
-        return;
-      }
+      domains_.for_each(sources.domains, poll);
+      if (is_done()) return;
     }
+    domains_.assist(sources.domains);
   } while (Clock::now() < limit);
-  // With more processes than cores, the peer cannot answer until we sleep.
-  progress_.failed_spins_ = std::min(progress_.failed_spins_ + 1, kMaxFailedSpins);
-  progress_.spins_to_skip_ = ((1U << progress_.failed_spins_) - 1) / 4;
 }
 
-void Waiter::lead() {
-  device::Device& device = progress_.device_;
-  progress_.leader_ = this;
-  // Our call to service() will disarm the device under the thread, so it must be told when we go.
-  progress_.thread_armed_ = false;
-  if (progress_.plan_ == Progress::Plan::armed) progress_.plan_ = Progress::Plan::park;
+void Waiter::hand_over_others(DomainSet watched) const noexcept {
+  // A bystander gives the threads a duty that they may not have had.
+  const bool everywhere = watched == 0 && !domains_.needs_progress_;
+  const DomainSet others = everywhere ? domains_.all() : domains_.polled_by_caller() & ~watched;
+  domains_.for_each(others, [](Domain& domain) {
+    const std::lock_guard guard(domain.data_lock());
+    domain.progress().hand_over();
+  });
+}
 
-  if (device.arm() && !woken_) {
-    std::array<pollfd, 2> watched{
-        {{device.data_descriptor(), POLLIN, 0}, {progress_.leader_bell_.descriptor(), POLLIN, 0}}};
-    const bool timed = deadline_ != Clock::time_point::max();
-    const timespec left = as_timespec(timed ? std::max(deadline_ - Clock::now(), Clock::duration{})
-                                            : Clock::duration{});
-    sleep_ = Sleep::leading;
-    const Unlocked unlocked(progress_.lock_);
-    const CancelState callers(cancellation_.previous());
-    ::ppoll(watched.data(), watched.size(), timed ? &left : nullptr, nullptr);
-  } else if (!woken_) {
-    const Unlocked let_others_in(progress_.lock_);
+bool Waiter::sleep(DomainSet watched) {
+  std::array<pollfd, device::kMaxWorkers + 1> descriptors;
+  std::size_t count = 0;
+  DomainSet led = 0;
+  const Doorbell* bell = nullptr;
+  bool may_sleep = true;
+  seated_ = watched;
+  domains_.for_each(watched, [&](Domain& domain) {
+    const std::lock_guard guard(domain.data_lock());
+    Seat& seat = seats_[domain.index()];
+    seat.waiter = this;
+    if (!domain.progress().take_seat(seat)) return;
+    led |= 1U << domain.index();
+    bell = &domain.progress().leader_bell();
+    may_sleep &= domain.worker().arm();
+    descriptors[count++] = {domain.worker().data_descriptor(), POLLIN, 0};
+  });
+
+  bool interrupted = false;
+  bell_.store(bell, std::memory_order_relaxed);
+  if (std::uint32_t quiet = 0; may_sleep && state_.compare_exchange_strong(quiet, kAsleep)) {
+    if (bell != nullptr) descriptors[count] = {bell->descriptor(), POLLIN, 0};
+    const int result =
+        bell != nullptr ? sleep_on({descriptors.data(), count + 1}) : sleep_on_semaphore();
+    interrupted = result < 0 && errno == EINTR;
+    if (bell != nullptr && descriptors[count].revents != 0) bell->clear();
   }
-  sleep_ = Sleep::none;
-  if (std::exchange(rang_leader_bell_, false)) progress_.leader_bell_.clear();
-  progress_.polled_.store(true, std::memory_order_relaxed);
-  device.service();
+  state_.fetch_and(kWoken | kRestarted);
+
+  domains_.for_each(led, [](Domain& domain) {
+    const std::lock_guard guard(domain.data_lock());
+    domain.progress().note_poll();
+    domain.worker().service();
+  });
+  return !interrupted;
 }
 
-void Waiter::follow() {
-  if (wants_completions_) progress_.followers_.push_back(*this);
-  sleep_ = Sleep::following;
-  {
-    const timespec until = as_timespec(deadline_.time_since_epoch());
-    const Unlocked unlocked(progress_.lock_);
-    const CancelState callers(cancellation_.previous());
-    ::sem_clockwait(&semaphore_, CLOCK_MONOTONIC, &until);
-  }
-  sleep_ = Sleep::none;
-  unlink();
+int Waiter::sleep_on(std::span<pollfd> descriptors) const {
+  const bool timed = deadline_ != Clock::time_point::max();
+  const timespec left = as_timespec(timed ? std::max(deadline_ - Clock::now(), Clock::duration{})
+                                          : Clock::duration{});
+  const CancelState callers(cancellation_.previous());
+  return ::ppoll(descriptors.data(), descriptors.size(), timed ? &left : nullptr, nullptr);
 }
 
-// An agent is keeping the adapter's thread from its work, on which the event may depend.
-void Waiter::serve() noexcept {
-  sleep_ = Sleep::serving;
-  progress_.take_turn(deadline_);
-  sleep_ = Sleep::none;
+int Waiter::sleep_on_semaphore() {
+  const timespec until = as_timespec(deadline_.time_since_epoch());
+  const CancelState callers(cancellation_.previous());
+  return ::sem_clockwait(&semaphore_, CLOCK_MONOTONIC, &until);
 }
 
-void Waiter::wake() noexcept {
-  woken_ = true;
-  rouse();
+void Waiter::leave_seats() noexcept {
+  domains_.for_each(std::exchange(seated_, 0), [this](Domain& domain) {
+    const std::lock_guard guard(domain.data_lock());
+    domain.progress().leave_seat(seats_[domain.index()]);
+  });
 }
 
 void Waiter::dismiss(DAT_RETURN verdict) noexcept {
@@ -156,15 +191,13 @@ void Waiter::dismiss(DAT_RETURN verdict) noexcept {
   wake();
 }
 
-void Waiter::rouse() noexcept {
-  switch (std::exchange(sleep_, Sleep::none)) {
-    case Sleep::leading:
-      rang_leader_bell_ = true;
-      progress_.leader_bell_.ring();
-      break;
-    case Sleep::following: ::sem_post(&semaphore_); break;
-    case Sleep::serving: progress_.kick(); break;
-    case Sleep::none: break;
+// The caller holds a lock that the waiter must take before it can be destroyed.
+void Waiter::raise(std::uint32_t bit) noexcept {
+  if (state_.fetch_or(bit) != kAsleep) return;
+  if (const Doorbell* bell = bell_.load(std::memory_order_relaxed)) {
+    bell->ring();
+  } else {
+    ::sem_post(&semaphore_);
   }
 }
 

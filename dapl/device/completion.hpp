@@ -52,7 +52,7 @@ struct PlainCompletion {
   Opcode opcode;
 };
 
-// A queue of completions. Its owner takes them; devices add them, under the adapter's lock.
+// A queue of completions. Its owner takes them; devices add them, under the worker's lock.
 class CompletionSink {
  public:
   // Returns the entry to fill, which counts once commit() is called.

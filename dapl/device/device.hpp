@@ -1,7 +1,14 @@
 // The one interface between the provider's core and its devices.
 //
-// Every call, destructors included, is made under the adapter's lock; devices have no lock and no
-// thread. Set-up calls throw Error. Objects are destroyed before those that they were made from.
+// Devices have no thread. Set-up calls throw Error. Objects are destroyed before those that they
+// were made from. Core holds these locks for them:
+//
+//   Worker, CompletionQueue, and the data path of
+//   a QueuePair or SharedQueue                       the worker's
+//   making, connecting and destroying those; binds   the control lock, and the worker's
+//   everything else                                  the control lock
+//
+// A queue pair may feed the queues of another worker. The two workers then share one lock.
 #pragma once
 
 #include <dat2/udat.h>
@@ -20,6 +27,9 @@ namespace dapple::device {
 
 // Laid out like ibv_sge, so a consumer's list reaches the adapter as it is.
 using Segment = DAT_LMR_TRIPLET;
+
+// The most workers that a device is asked for.
+inline constexpr unsigned kMaxWorkers = 8;
 
 enum class Transport : std::uint8_t { soft, infiniband, roce, iwarp };
 
@@ -59,6 +69,8 @@ struct Attributes {
   bool datagrams = false;
   // True if posted work moves only inside poll(), arm() and service().
   bool needs_progress = false;
+  // True if all UD queue pairs must have the same worker.
+  bool datagrams_share_worker = false;
 };
 
 struct Access {
@@ -82,6 +94,8 @@ enum class WindowScope : std::uint8_t { zone, queue_pair };
 class Window {
  public:
   virtual ~Window() = default;
+  // Comes before the consumer hears that a peer has invalidated the key.
+  virtual void on_invalidated() noexcept {}
 };
 
 struct Bind {
@@ -149,8 +163,8 @@ inline Request plain_write(const Segment& source, const DAT_RMR_TRIPLET& target,
 inline constexpr DAT_RETURN kQueueFull =
     DAT_CLASS_ERROR | DAT_RETURN{DAT_INSUFFICIENT_RESOURCES} | DAT_RETURN{DAT_RESOURCE_TEP};
 
-// Observers are called from inside any device call, so they must not destroy device objects.
-// They may call QueuePair::shut_down and cm::Manager::close.
+// Observers are called from inside any device call, under the worker's lock, so they must not
+// destroy device objects. Core only takes note, and acts later under the control lock.
 class SharedQueueObserver {
  public:
   virtual void on_low_watermark() noexcept = 0;
@@ -235,7 +249,10 @@ class CompletionQueue {
   virtual Polled poll_one(PlainCompletion& completion) noexcept = 0;
 };
 
+class Worker;
+
 struct QueuePairSpec {
+  Worker* worker = nullptr;  // never null
   cm::QpType type = cm::QpType::rc;
   DAT_HANDLE owner = nullptr;
   QueuePairObserver* observer = nullptr;
@@ -256,7 +273,7 @@ class ProtectionZone {
   virtual std::unique_ptr<Region> register_memory(void* address, std::size_t length,
                                                   Access access) = 0;
   virtual std::unique_ptr<Window> create_window(WindowScope scope, DAT_HANDLE owner) = 0;
-  virtual std::unique_ptr<SharedQueue> create_shared_queue(std::uint32_t depth,
+  virtual std::unique_ptr<SharedQueue> create_shared_queue(Worker& worker, std::uint32_t depth,
                                                            std::uint32_t max_segments,
                                                            SharedQueueObserver& observer) = 0;
   // The queue pair starts in RESET; to_init does nothing the second time.
@@ -272,35 +289,55 @@ class Allocation {
 
 enum class DeviceEvent : std::uint8_t { port_down, port_up, address_changed, fatal };
 
-class DeviceObserver {
+class DeviceHost {
  public:
   virtual void on_device_event(DeviceEvent event) noexcept = 0;
 
+  // Runs something slow without the control lock. Only register_memory, allocate and the
+  // destructors of what they make may do this; other calls can then run in the meantime.
+  template <typename Slow>
+  decltype(auto) unlocked(Slow slow) {
+    drop_control_lock();
+    const auto retake = [](DeviceHost* host) { host->retake_control_lock(); };
+    const std::unique_ptr<DeviceHost, decltype(retake)> guard(this, retake);
+    return slow();
+  }
+
  protected:
-  ~DeviceObserver() = default;
+  ~DeviceHost() = default;
+  virtual void drop_control_lock() noexcept = 0;
+  virtual void retake_control_lock() noexcept = 0;
 };
 
-// What Device::service did that bears on who should do it next time.
+// Lets the holder of the control lock reach into a worker. It may hold the worker's lock already.
+class WorkerLock {
+ public:
+  virtual void lock() noexcept = 0;
+  virtual void unlock() noexcept = 0;
+  // For assertions.
+  [[nodiscard]] virtual bool is_held() const noexcept = 0;
+
+ protected:
+  ~WorkerLock() = default;
+};
+
+// What Worker::service did that bears on who should do it next time.
 enum class Served : std::uint8_t {
   ordinary,
   one_sided,  // a peer's write, read or atomic, for which the consumer has no reason to poll
 };
 
-class Device {
+// The device's side of a progress domain. On the data path it writes nothing that another reads.
+class Worker {
  public:
-  virtual ~Device() = default;
+  virtual ~Worker() = default;
 
-  [[nodiscard]] virtual const Attributes& attributes() const = 0;
-  virtual std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) = 0;
-  virtual std::unique_ptr<ProtectionZone> create_zone() = 0;
   virtual std::unique_ptr<CompletionQueue> create_completion_queue(CompletionSink& sink) = 0;
-  virtual std::unique_ptr<Allocation> allocate(std::size_t size) = 0;
+  // Polls every queue.
+  virtual void poll() noexcept = 0;
 
-  // The adapter's thread calls these first and last.
-  virtual void on_thread_started() noexcept {}
-  virtual void on_thread_ending() noexcept {}
-
-  // Rare events and timers. Whenever this is readable, somebody must call service_control soon.
+  // Timers, and the ends of connections. Whenever this is readable, somebody must call
+  // service_control soon.
   [[nodiscard]] virtual int control_descriptor() const = 0;
   virtual void service_control() noexcept = 0;
 
@@ -313,7 +350,27 @@ class Device {
   virtual Served service() noexcept = 0;
 };
 
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const Attributes& attributes() const = 0;
+  virtual std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) = 0;
+  virtual std::unique_ptr<ProtectionZone> create_zone() = 0;
+  virtual std::unique_ptr<Allocation> allocate(std::size_t size) = 0;
+  // No other worker has this index, which is below kMaxWorkers. The lock is not to be used yet.
+  virtual std::unique_ptr<Worker> create_worker(unsigned index, WorkerLock& lock) = 0;
+
+  // The adapter's thread calls these first and last.
+  virtual void on_thread_started() noexcept {}
+  virtual void on_thread_ending() noexcept {}
+
+  // The same as a worker's, for the events of the whole device. -1 if it has none.
+  [[nodiscard]] virtual int control_descriptor() const { return -1; }
+  virtual void service_control() noexcept {}
+};
+
 // Finds the device that the settings name and opens it.
-std::unique_ptr<Device> open_device(const Settings& settings, DeviceObserver& observer);
+std::unique_ptr<Device> open_device(const Settings& settings, DeviceHost& host);
 
 }  // namespace dapple::device

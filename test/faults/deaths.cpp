@@ -134,6 +134,8 @@ BOOST_AUTO_TEST_CASE(work_completes_once_and_in_order_wherever_the_peer_is_kille
   Traffic bystander(node, 1);
   Peer other(kTrafficClient);
   attach(other, bystander, 1, node.listen());
+  // Progress domains keep their descriptors until the adapter closes, so make them all first.
+  for (int i = 0; i < kMaxDomains; ++i) node.endpoint();
   const std::size_t descriptors = open_descriptors();
 
   Clock::duration slowest{};

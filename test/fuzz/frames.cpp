@@ -16,8 +16,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   for (std::size_t at = 0; at < stream.size() && !pair.down_orderly; at += piece) {
     ::send(socket.get(), &stream[at], std::min(piece, stream.size() - at), MSG_NOSIGNAL);
     host.poll();
-    if (data[0] % 2 == 1) host.device->arm();
-    host.device->service();
+    if (data[0] % 2 == 1) host.worker->arm();
+    host.worker->service();
   }
   fuzz::check_and_close(pair);
   return 0;

@@ -31,9 +31,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
   for (int poll = 0; poll < 80 && !pair.down_orderly; ++poll) {
     host.poll();
-    if (poll == 40) host.device->arm();
+    if (poll == 40) host.worker->arm();
   }
-  host.device->service();
+  host.worker->service();
   fuzz::check_and_close(pair);
   return 0;
 }

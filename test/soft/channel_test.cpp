@@ -130,48 +130,48 @@ BOOST_FIXTURE_TEST_CASE(a_short_burst_arrives_with_no_more_help_from_its_sender,
 
 BOOST_FIXTURE_TEST_CASE(a_sleeper_is_woken_by_a_message_and_only_then, Neighbours) {
   near.receive(0, 8);
-  BOOST_REQUIRE(near_host.device->arm());
-  BOOST_TEST(!is_readable(near_host.device->data_descriptor()));
+  BOOST_REQUIRE(near_host.worker->arm());
+  BOOST_TEST(!is_readable(near_host.worker->data_descriptor()));
   far.post(Opcode::send, far_host.segment(0, 8));
-  BOOST_TEST(is_readable(near_host.device->data_descriptor()));
-  near_host.device->service();
+  BOOST_TEST(is_readable(near_host.worker->data_descriptor()));
+  near_host.worker->service();
   BOOST_TEST(near_host.completions.all.size() == 1U);
 }
 
 BOOST_FIXTURE_TEST_CASE(an_acknowledgement_wakes_only_a_sender_that_needs_it, Neighbours) {
-  BOOST_REQUIRE(far_host.device->arm());
+  BOOST_REQUIRE(far_host.worker->arm());
   for (const std::uint32_t flags : {+DAT_COMPLETION_SUPPRESS_FLAG, +DAT_COMPLETION_DEFAULT_FLAG}) {
     near.receive(0, 8);
     far->post_send_fast(8, far_host.segment(0, 8), 0, flags);
     near_host.poll();
-    BOOST_TEST(is_readable(far_host.device->data_descriptor()) == (flags == 0));
+    BOOST_TEST(is_readable(far_host.worker->data_descriptor()) == (flags == 0));
   }
   BOOST_TEST(near_host.completions.all.size() == 2U);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_drain_that_begins_during_a_sleep_still_ends, Neighbours) {
   far->post_send_fast(8, far_host.segment(0, 8), 0, DAT_COMPLETION_SUPPRESS_FLAG);
-  BOOST_REQUIRE(far_host.device->arm());
+  BOOST_REQUIRE(far_host.worker->arm());
   far->drain();
-  BOOST_REQUIRE(is_readable(far_host.device->data_descriptor()));
-  far_host.device->service();
-  BOOST_REQUIRE(far_host.device->arm() && !far.drained);
+  BOOST_REQUIRE(is_readable(far_host.worker->data_descriptor()));
+  far_host.worker->service();
+  BOOST_REQUIRE(far_host.worker->arm() && !far.drained);
   near.receive(0, 8);
   near_host.poll();
-  BOOST_REQUIRE(is_readable(far_host.device->data_descriptor()));
-  far_host.device->service();
+  BOOST_REQUIRE(is_readable(far_host.worker->data_descriptor()));
+  far_host.worker->service();
   BOOST_TEST(far.drained);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_message_whose_sender_missed_the_flag_is_still_found, Neighbours) {
   near.receive(0, 8);
-  BOOST_REQUIRE(near_host.device->arm());
+  BOOST_REQUIRE(near_host.worker->arm());
   channel.theirs().resting = 0;
   far.post(Opcode::send, far_host.segment(0, 8));
-  BOOST_REQUIRE(!is_readable(near_host.device->data_descriptor()));
-  pollfd control{near_host.device->control_descriptor(), POLLIN, 0};
+  BOOST_REQUIRE(!is_readable(near_host.worker->data_descriptor()));
+  pollfd control{near_host.worker->control_descriptor(), POLLIN, 0};
   BOOST_REQUIRE(::poll(&control, 1, 20'000) == 1);
-  near_host.device->service_control();
+  near_host.worker->service_control();
   BOOST_TEST(near_host.completions.all.size() == 1U);
 }
 

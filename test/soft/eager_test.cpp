@@ -104,19 +104,19 @@ BOOST_AUTO_TEST_CASE(a_write_that_is_not_picked_up_lands_once_by_the_writers_pol
 }
 
 BOOST_AUTO_TEST_CASE(a_write_lands_though_neither_side_makes_another_call) {
-  pollfd control{host.device->control_descriptor(), POLLIN, 0};
+  pollfd control{host.worker->control_descriptor(), POLLIN, 0};
   let_target_poll();
   write(0, 8, 1, DAT_COMPLETION_SUPPRESS_FLAG);
   BOOST_TEST(target_host.untouched());
   BOOST_REQUIRE(::poll(&control, 1, 20'000) == 1);
-  host.device->service_control();
+  host.worker->service_control();
   BOOST_TEST(holds(0, 8, 1));
 }
 
 BOOST_AUTO_TEST_CASE(a_writer_does_not_sleep_on_a_write) {
   let_target_poll();
   write(0, 8, 1);
-  host.device->arm();
+  host.worker->arm();
   BOOST_TEST((holds(0, 8, 1) && succeeded(1)));
 }
 
@@ -185,7 +185,7 @@ BOOST_AUTO_TEST_CASE(a_write_that_a_running_target_has_claimed_is_left_to_it) {
   write(0, 8, 1);
   // This thread is running, so it might be in the middle of the copy.
   channel.theirs().claim.word = static_cast<std::uint32_t>(::gettid());
-  host.device->arm();
+  host.worker->arm();
   BOOST_TEST((target_host.untouched() && succeeded(0)));
   channel.theirs().claim.word = 0;
   BOOST_TEST(poll_until({&host}, [this] { return succeeded(1) && holds(0, 8, 1); }));
@@ -198,7 +198,7 @@ BOOST_AUTO_TEST_CASE(the_target_leaves_a_write_alone_during_a_recall) {
   for (int i = 0; i < 100; ++i) target_host.poll();
   BOOST_TEST(target_host.untouched());
   channel.ours().recall = 0;
-  host.device->arm();
+  host.worker->arm();
   BOOST_TEST(poll_until({&target_host, &host}, [this] { return succeeded(1) && holds(0, 8, 1); }));
 }
 
@@ -258,9 +258,9 @@ BOOST_AUTO_TEST_CASE(a_read_gets_its_data_whether_the_target_answers_in_time_or_
 }
 
 BOOST_AUTO_TEST_CASE(a_target_that_sleeps_is_not_woken) {
-  BOOST_REQUIRE(target_host.device->arm());
+  BOOST_REQUIRE(target_host.worker->arm());
   for (int i = 0; i < 100; ++i) write(0, 8, i);
-  pollfd data{target_host.device->data_descriptor(), POLLIN, 0};
+  pollfd data{target_host.worker->data_descriptor(), POLLIN, 0};
   BOOST_TEST((holds(0, 8, 99) && succeeded(100) && ::poll(&data, 1, 0) == 0));
 }
 

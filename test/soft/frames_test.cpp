@@ -101,7 +101,7 @@ BOOST_AUTO_TEST_CASE(a_send_with_no_receive_is_refused_then_asked_for_again) {
 BOOST_AUTO_TEST_CASE(a_receive_posted_just_before_a_sleep_takes_the_stalled_send) {
   say(head(FrameType::send, 2) + "hi");
   pair.receive(0, 2);
-  host.device->arm();
+  host.worker->arm();
   BOOST_TEST(text(0, 2) == "hi");
   BOOST_TEST(host.completions.all.size() == 1U);
 }
@@ -115,16 +115,16 @@ BOOST_AUTO_TEST_CASE(a_poller_with_other_sockets_sees_an_end_behind_a_stalled_se
 }
 
 BOOST_AUTO_TEST_CASE(a_stall_found_by_a_poll_under_a_sleeper_is_looked_at_again) {
-  BOOST_REQUIRE(host.device->arm());
+  BOOST_REQUIRE(host.worker->arm());
   say(head(FrameType::send, 2) + "hi");
-  BOOST_TEST(readable_within(host.device->control_descriptor(), 20'000));
+  BOOST_TEST(readable_within(host.worker->control_descriptor(), 20'000));
 }
 
 BOOST_AUTO_TEST_CASE(nobody_sleeps_on_a_response_that_lies_behind_a_new_stall) {
   pair.post(Opcode::read, host.segment(0, 2), host.segment(0, 2));
   const std::string frames = head(FrameType::send) + head(FrameType::response, 2) + "hi";
   BOOST_REQUIRE(::send(socket.get(), frames.data(), frames.size(), MSG_NOSIGNAL) > 0);
-  for (int tries = 0; tries < 10 && !host.device->arm(); ++tries) host.device->service();
+  for (int tries = 0; tries < 10 && !host.worker->arm(); ++tries) host.worker->service();
   BOOST_TEST(text(0, 2) == "hi");
 }
 
@@ -134,17 +134,17 @@ BOOST_AUTO_TEST_CASE(room_that_is_no_longer_needed_wakes_no_sleeper) {
   Pair sending(sender);
   const Descriptor far_end = connect_to_socket(sending);
   sending.post(Opcode::send, sender.segment(0, kSize));
-  sender.device->arm();
+  sender.worker->arm();
   std::vector<char> bytes(sizeof(Header) + kSize);
   std::size_t heard = 0;
   BOOST_REQUIRE(poll_until({}, [&] {
-    sender.device->service();
+    sender.worker->service();
     const ssize_t size = ::recv(far_end.get(), bytes.data(), bytes.size(), 0);
     if (size > 0) heard += static_cast<std::size_t>(size);
     return heard == bytes.size();
   }));
-  BOOST_REQUIRE(sender.device->arm());
-  BOOST_TEST(!readable_within(sender.device->data_descriptor(), 0));
+  BOOST_REQUIRE(sender.worker->arm());
+  BOOST_TEST(!readable_within(sender.worker->data_descriptor(), 0));
 }
 
 BOOST_AUTO_TEST_CASE(frames_split_at_every_byte_arrive_and_the_last_word_lands_whole) {

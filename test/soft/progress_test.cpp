@@ -7,7 +7,8 @@
 
 #include <boost/test/unit_test.hpp>
 
-#include "core/cm_router.hpp"
+#include "base/unlocked.hpp"
+#include "core/control.hpp"
 #include "device/soft/shm/segment.hpp"
 #include "soft/rig.hpp"
 
@@ -31,7 +32,7 @@ extern "C" int __wrap_poll(pollfd* watched, nfds_t count, int timeout) {
 
 BOOST_AUTO_TEST_SUITE(progress)
 
-BOOST_AUTO_TEST_CASE(a_wait_for_a_connection_event_hands_the_device_to_the_thread_at_once) {
+BOOST_AUTO_TEST_CASE(a_consumer_that_hands_over_does_not_wait_for_a_tick) {
   namespace core = dapple::core;
   rig::Host host(true);
   rig::Pair pair(host);
@@ -40,27 +41,25 @@ BOOST_AUTO_TEST_CASE(a_wait_for_a_connection_event_hands_the_device_to_the_threa
   const auto unlocked_until = [&lock](const std::function<bool()>& condition) {
     return rig::poll_until({}, [&] {
       if (condition()) return true;
-      const core::Unlocked unlocked(lock);
+      const dapple::Unlocked unlocked(lock);
       std::this_thread::yield();
       return false;
     });
   };
 
-  const std::lock_guard guard(lock);
-  core::CmRouter cm_router(lock);
-  cm_router.start(host.device->create_connection_manager(cm_router));
+  const core::LockRef named(lock);
+  const std::atomic<std::uint32_t> bystanders{0};
+  std::unique_lock guard(lock);
   ticks_never_end = true;
-  core::Progress progress(lock, *host.device);
-  progress.poll(*host.queue);
+  core::Progress progress(named, *host.worker, true, bystanders);
+  progress.poll(host.queue.get());
   BOOST_TEST(unlocked_until([] { return tick_has_begun.load(); }));
-  progress.poll(*host.queue);
-  {
-    const core::Waiter waiter(progress, DAT_TIMEOUT_INFINITE, false);
-    socket = {};
-    BOOST_TEST(unlocked_until([&] { return pair.down_orderly.has_value(); }));
-  }
+  progress.poll(host.queue.get());
+  progress.hand_over();
+  socket = {};
+  BOOST_TEST(unlocked_until([&] { return pair.down_orderly.has_value(); }));
+  guard.unlock();
   progress.stop();
-  cm_router.stop();
   ticks_never_end = false;
 }
 
@@ -78,10 +77,8 @@ BOOST_AUTO_TEST_CASE(neighbours_can_tell_that_the_process_has_run_another_progra
     info = rig::Pair(host)->info();
     core::Lock lock;
     lock.lock();
-    core::CmRouter cm_router(lock);
-    cm_router.start(host.device->create_connection_manager(cm_router));
-    core::Progress progress(lock, *host.device);
-    progress.defer_agent([&] { ::send(socket.get(), &info, sizeof info, 0); });
+    core::Control control(lock, *host.device);
+    control.call_unlocked([&] { ::send(socket.get(), &info, sizeof info, 0); });
     lock.unlock();
     char go = 0;
     ::recv(socket.get(), &go, 1, 0);

@@ -48,9 +48,10 @@ Host::Host(bool tcp_only, std::uint32_t size, bool from_allocator) : size_(size)
   settings.tcp_only = tcp_only;
   // Garbage in a channel can look like a visit that never ends.
   settings.peer_timeout = std::chrono::milliseconds(from_allocator ? 30'000 : 2'000);
-  device = soft::open(settings, loopback());
+  device = soft::open(settings, loopback(), no_locks_);
+  worker = device->create_worker(0, no_locks_);
   zone = device->create_zone();
-  queue = device->create_completion_queue(completions);
+  queue = worker->create_completion_queue(completions);
   if (from_allocator) {
     allocation_ = device->allocate(3 * std::size_t{size});
     memory_ = allocation_->bytes().first(3 * std::size_t{size});
@@ -71,6 +72,7 @@ bool Host::untouched() const { return all_untouched(memory_); }
 
 Pair::Pair(Host& on, cm::QpType type) : host(on) {
   QueuePairSpec spec;
+  spec.worker = host.worker.get();
   spec.type = type;
   spec.owner = this;
   spec.observer = this;
@@ -126,7 +128,7 @@ bool poll_until(const std::vector<Host*>& hosts, const std::function<bool()>& co
     if (std::chrono::steady_clock::now() > deadline) return false;
     for (Host* host : hosts) {
       host->poll();
-      host->device->service_control();
+      host->worker->service_control();
     }
   }
   return true;

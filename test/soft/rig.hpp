@@ -48,8 +48,20 @@ class Tuned {
   soft::Tuning previous_;
 };
 
+// Stands in for core's locks, since one thread drives everything.
+class NoLocks final : public DeviceHost, public WorkerLock {
+  void on_device_event(DeviceEvent /*event*/) noexcept override {}
+  void drop_control_lock() noexcept override {}
+  void retake_control_lock() noexcept override {}
+  void lock() noexcept override {}
+  void unlock() noexcept override {}
+  [[nodiscard]] bool is_held() const noexcept override { return true; }
+};
+
 // One adapter, with a buffer whose middle third is registered with every right.
 class Host {
+  NoLocks no_locks_;
+
  public:
   explicit Host(bool tcp_only = false, std::uint32_t size = 4096, bool from_allocator = false);
 
@@ -62,6 +74,7 @@ class Host {
   void poll() const { queue->poll(); }
 
   std::unique_ptr<Device> device;
+  std::unique_ptr<Worker> worker;
   std::unique_ptr<ProtectionZone> zone;
   Completions completions;
   std::unique_ptr<CompletionQueue> queue;

@@ -14,6 +14,7 @@ inline constexpr unsigned kLocalRights =
 inline constexpr unsigned kTransferEvents = DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG;
 inline constexpr DAT_COUNT kDepth = 64;
 inline constexpr DAT_COUNT kSegments = 4;
+inline constexpr int kMaxDomains = 8;
 
 // Makes every adapter name open the adapter under test. Call it first in main.
 void select_adapter();

@@ -12,13 +12,15 @@ std::string settings_refusal(const char* instance_data) {
   return refusal(DAT_INVALID_PARAMETER, [&] { read_settings(instance_data); });
 }
 
-struct NoObserver final : device::DeviceObserver {
+struct NoHost final : device::DeviceHost {
+  void drop_control_lock() noexcept override {}
+  void retake_control_lock() noexcept override {}
   void on_device_event(device::DeviceEvent /*event*/) noexcept override {}
 };
 
 device::Attributes attributes_of(const char* instance_data) {
-  NoObserver observer;
-  return device::open_device(read_settings(instance_data), observer)->attributes();
+  NoHost host;
+  return device::open_device(read_settings(instance_data), host)->attributes();
 }
 
 }  // namespace

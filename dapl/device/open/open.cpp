@@ -8,7 +8,7 @@
 namespace dapple::device {
 namespace {
 
-std::unique_ptr<Device> open_soft_device(const Settings& settings) {
+std::unique_ptr<Device> open_soft_device(const Settings& settings, DeviceHost& host) {
   constexpr unsigned kDefaultPartition = 0x7fff;  // the top bit is the kind of membership
   if (settings.pkey != 0 && (settings.pkey & kDefaultPartition) != kDefaultPartition) {
     std::ostringstream cause;
@@ -20,16 +20,16 @@ std::unique_ptr<Device> open_soft_device(const Settings& settings) {
   const LocalAddress local = settings.netdev.empty() ? default_address(interfaces)
                                                      : resolve_netdev(interfaces, settings.netdev);
   log(Topic::device, "soft device on ", local.interface, ", address ", to_string(local.address));
-  return soft::open(settings, local.address);
+  return soft::open(settings, local.address, host);
 }
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const Settings& settings, DeviceObserver& observer) {
+std::unique_ptr<Device> open_device(const Settings& settings, DeviceHost& host) {
   if (settings.device == "soft" || (settings.device == "auto" && !verbs::has_active_port())) {
-    return open_soft_device(settings);
+    return open_soft_device(settings, host);
   }
-  return verbs::open(settings, observer);
+  return verbs::open(settings, host);
 }
 
 }  // namespace dapple::device

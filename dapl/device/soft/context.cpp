@@ -4,8 +4,10 @@
 
 namespace dapple::device::soft {
 
-Context::Context(const Settings& settings, const Address& own_address)
-    : address(own_address),
+DeviceState::DeviceState(const Settings& settings, const Address& own_address,
+                         DeviceHost& device_host)
+    : host(device_host),
+      address(own_address),
       tcp_only(settings.tcp_only),
       mtu(std::min(settings.mtu.value_or(kMaxDatagram), kMaxDatagram)),
       peer_timeout(settings.peer_timeout) {}
@@ -20,23 +22,25 @@ cm::QpInfo Context::info(cm::QpType type, std::uint32_t qpn) const {
   return info;
 }
 
-QueuePairNumber::QueuePairNumber(Context& context) : context_(context) {
+QueuePairNumber::QueuePairNumber(Context& context) : device_(context.device) {
   constexpr std::uint32_t kNumbers = 1U << 24;
-  value_ = context.random.next() % kNumbers / kMaxQueuePairs * kMaxQueuePairs;
-  std::vector<std::uint32_t>& free = context.free_indices_;
+  constexpr std::uint32_t kAddresses = kMaxWorkers * kMaxQueuePairs;
+  value_ =
+      context.random.next() % kNumbers / kAddresses * kAddresses + Bell::address(context.worker, 0);
+  std::vector<std::uint32_t>& free = device_.free_indices_;
   if (!free.empty()) {
     value_ += free.back();
     free.pop_back();
     return;
   }
-  if (context.next_index_ == kMaxQueuePairs) {
+  if (device_.next_index_ == kMaxQueuePairs) {
     throw Error(failure(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_TEP),
                 "the adapter's " + std::to_string(kMaxQueuePairs - 1) +
                     " endpoints are all in use; free some, or open another adapter");
   }
   // So that the destructor never allocates.
-  free.reserve(std::bit_ceil(context.next_index_));
-  value_ += context.next_index_++;
+  free.reserve(std::bit_ceil(device_.next_index_));
+  value_ += device_.next_index_++;
 }
 
 }  // namespace dapple::device::soft

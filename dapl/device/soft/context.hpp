@@ -9,27 +9,20 @@
 
 namespace dapple::device::soft {
 
-// What all the objects of one soft adapter share.
-struct Context {
-  Context(const Settings& settings, const Address& own_address);
+// What all the workers of one soft adapter share. Only the holder of the control lock changes it.
+struct DeviceState {
+  DeviceState(const Settings& settings, const Address& own_address, DeviceHost& device_host);
 
-  // The half of the handshake that every queue pair has in common.
-  [[nodiscard]] cm::QpInfo info(cm::QpType type, std::uint32_t qpn) const;
-  [[nodiscard]] ShmAddress contact() const { return tcp_only ? ShmAddress{} : home.contact(); }
-  std::shared_ptr<ShmPeer> find_neighbour(const cm::QpInfo& peer) {
-    return tcp_only ? nullptr : neighbourhood.find(peer);
-  }
-
+  DeviceHost& host;
   const Address address;
   const bool tcp_only;
   const std::uint32_t mtu;
   const std::chrono::milliseconds peer_timeout;
 
   Random random;
-  ShmSegment home{random};
-  KeyTable keys{home, random};
-  Poller poller{home};
-  ShmPeerTable neighbourhood{poller};
+  ShmSegment segment{random};
+  KeyStore keys{segment, random, host};
+  PeerSegmentTable peer_segments;
 
  private:
   friend class QueuePairNumber;
@@ -37,19 +30,50 @@ struct Context {
   std::uint32_t next_index_ = Inbox::kBellIndex + 1;
 };
 
-// A queue pair's number: its index on the bell, under random bits.
+// What the queue pairs of one worker share.
+struct alignas(kCacheLine) Context {
+  Context(DeviceState& state, unsigned worker_index, WorkerLock& worker_lock)
+      : device(state), worker(worker_index), lock(worker_lock) {}
+
+  // The half of the handshake that every queue pair has in common.
+  [[nodiscard]] cm::QpInfo info(cm::QpType type, std::uint32_t qpn) const;
+  [[nodiscard]] ShmAddress contact() const { return tcp_only ? ShmAddress{} : home.contact(); }
+  std::shared_ptr<ShmPeer> find_neighbour(const cm::QpInfo& peer) {
+    return tcp_only ? nullptr : peers.find(peer);
+  }
+
+  DeviceState& device;
+  const unsigned worker;
+  WorkerLock& lock;
+
+  const Address address = device.address;
+  const bool tcp_only = device.tcp_only;
+  const std::uint32_t mtu = device.mtu;
+  const std::chrono::milliseconds peer_timeout = device.peer_timeout;
+  Random& random = device.random;  // under the control lock
+  ShmSegment& home = device.segment;
+
+  KeyTable keys{device.keys, lock};
+  Poller poller{home, worker};
+  ShmPeerTable peers{device.peer_segments, poller};
+};
+
+// A queue pair's number:
+//
+//   23      19 18    16 15                0
+//   | random  | worker | index on its bell |
 class QueuePairNumber {
  public:
   explicit QueuePairNumber(Context& context);
   QueuePairNumber(const QueuePairNumber&) = delete;
   QueuePairNumber& operator=(const QueuePairNumber&) = delete;
-  ~QueuePairNumber() { context_.free_indices_.push_back(index_of(value_)); }
+  ~QueuePairNumber() { device_.free_indices_.push_back(index_of(value_)); }
 
   [[nodiscard]] std::uint32_t value() const { return value_; }
   static std::uint32_t index_of(std::uint32_t qpn) { return qpn % kMaxQueuePairs; }
 
  private:
-  Context& context_;
+  DeviceState& device_;
   std::uint32_t value_;
 };
 

@@ -10,16 +10,16 @@
 namespace dapple::device::soft {
 namespace {
 
-Attributes describe(const Settings& settings, const Context& context) {
+Attributes describe(const Settings& settings, const DeviceState& state) {
   constexpr int kPlenty = 1 << 20;
   Attributes attributes;
   attributes.transport = Transport::soft;
   attributes.name = "soft";
   attributes.vendor = "Dapple";
-  attributes.address = context.address;
-  attributes.gid = context.home.id();
+  attributes.address = state.address;
+  attributes.gid = state.segment.id();
   std::memcpy(&attributes.node_guid, &attributes.gid[8], sizeof attributes.node_guid);
-  attributes.mtu = context.mtu;
+  attributes.mtu = state.mtu;
   attributes.max_message_size = kMaxMessage;
   attributes.max_region_size = std::numeric_limits<std::uint64_t>::max();
   attributes.max_inject = kMaxInject;
@@ -33,30 +33,18 @@ Attributes describe(const Settings& settings, const Context& context) {
   attributes.max_regions = attributes.max_windows = kMaxKeys;
   attributes.max_shared_depth = kMaxQueueDepth;
   attributes.atomics = attributes.datagrams = attributes.needs_progress = true;
+  attributes.datagrams_share_worker = true;  // there is one inbox, and one UDP port
   return attributes;
 }
 
-class SoftDevice final : public Device {
+class SoftWorker final : public Worker {
  public:
-  SoftDevice(const Settings& settings, const Address& address)
-      : context_(settings, address), attributes_(describe(settings, context_)) {}
+  SoftWorker(DeviceState& state, unsigned index, WorkerLock& lock) : context_(state, index, lock) {}
 
-  [[nodiscard]] const Attributes& attributes() const override { return attributes_; }
-
-  std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) override {
-    return cm::make_socket_manager({context_.address, cm::DeviceKind::soft, context_.peer_timeout},
-                                   sink);
-  }
-  std::unique_ptr<ProtectionZone> create_zone() override;
   std::unique_ptr<CompletionQueue> create_completion_queue(CompletionSink& sink) override {
     return std::make_unique<SoftCompletionQueue>(context_.poller, sink);
   }
-  std::unique_ptr<Allocation> allocate(std::size_t size) override {
-    return context_.home.allocate(size);
-  }
-
-  void on_thread_started() noexcept override { context_.home.layout().presence.begin(); }
-  void on_thread_ending() noexcept override { context_.home.layout().presence.end(); }
+  void poll() noexcept override { context_.poller.poll(); }
 
   [[nodiscard]] int control_descriptor() const override {
     return context_.poller.control_descriptor();
@@ -75,54 +63,80 @@ class SoftDevice final : public Device {
 
  private:
   Context context_;
-  Attributes attributes_;
   std::unique_ptr<DatagramPort> port_;
-  std::uint32_t last_zone_ = 0;
 };
 
 class SoftZone final : public ProtectionZone {
  public:
-  SoftZone(SoftDevice& device, std::uint32_t id)
-      : device_(device), context_(device.context()), id_(id) {}
+  SoftZone(DeviceState& state, std::uint32_t id) : state_(state), id_(id) {}
 
   std::unique_ptr<Region> register_memory(void* address, std::size_t length,
                                           Access access) override {
-    return std::make_unique<SoftRegion>(context_.keys, id_, address, length, access);
+    return std::make_unique<SoftRegion>(state_.keys, state_.host, id_, address, length, access);
   }
   std::unique_ptr<Window> create_window(WindowScope scope, DAT_HANDLE owner) override {
-    return std::make_unique<SoftWindow>(context_.keys, id_, scope, owner);
+    return std::make_unique<SoftWindow>(state_.keys, id_, scope, owner);
   }
-  std::unique_ptr<SharedQueue> create_shared_queue(std::uint32_t depth, std::uint32_t max_segments,
+  std::unique_ptr<SharedQueue> create_shared_queue(Worker& worker, std::uint32_t depth,
+                                                   std::uint32_t max_segments,
                                                    SharedQueueObserver& observer) override {
-    return std::make_unique<ReceiveQueue>(context_.keys, depth, max_segments, &observer);
+    const KeyTable& keys = static_cast<SoftWorker&>(worker).context().keys;
+    return std::make_unique<ReceiveQueue>(keys, depth, max_segments, &observer);
   }
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) override {
+    auto& worker = static_cast<SoftWorker&>(*spec.worker);
+    DAPPLE_ASSERT(worker.context().lock.is_held());
     if (spec.type == cm::QpType::ud) {
-      return std::make_unique<UdQueuePair>(context_, device_.datagram_port(), spec);
+      return std::make_unique<UdQueuePair>(worker.context(), worker.datagram_port(), spec);
     }
-    return std::make_unique<RcQueuePair>(context_, spec, id_);
+    return std::make_unique<RcQueuePair>(worker.context(), spec, id_);
   }
 
  private:
-  SoftDevice& device_;
-  Context& context_;
+  DeviceState& state_;
   std::uint32_t id_;
 };
 
-std::unique_ptr<ProtectionZone> SoftDevice::create_zone() {
-  if (++last_zone_ == 0) ++last_zone_;
-  return std::make_unique<SoftZone>(*this, last_zone_);
-}
+class SoftDevice final : public Device {
+ public:
+  SoftDevice(const Settings& settings, const Address& address, DeviceHost& host)
+      : state_(settings, address, host), attributes_(describe(settings, state_)) {}
+
+  [[nodiscard]] const Attributes& attributes() const override { return attributes_; }
+
+  std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) override {
+    return cm::make_socket_manager({state_.address, cm::DeviceKind::soft, state_.peer_timeout},
+                                   sink);
+  }
+  std::unique_ptr<ProtectionZone> create_zone() override {
+    if (++last_zone_ == 0) ++last_zone_;
+    return std::make_unique<SoftZone>(state_, last_zone_);
+  }
+  std::unique_ptr<Allocation> allocate(std::size_t size) override {
+    return state_.segment.allocate(size, state_.host);
+  }
+  std::unique_ptr<Worker> create_worker(unsigned index, WorkerLock& lock) override {
+    return std::make_unique<SoftWorker>(state_, index, lock);
+  }
+
+  void on_thread_started() noexcept override { state_.segment.layout().presence.begin(); }
+  void on_thread_ending() noexcept override { state_.segment.layout().presence.end(); }
+
+ private:
+  DeviceState state_;
+  Attributes attributes_;
+  std::uint32_t last_zone_ = 0;
+};
 
 }  // namespace
 
-std::unique_ptr<Device> open(const Settings& settings, const Address& address) {
+std::unique_ptr<Device> open(const Settings& settings, const Address& address, DeviceHost& host) {
   if (settings.port > 1) {
     throw Error(failure(DAT_INVALID_PARAMETER),
                 "the soft device has one port, number 1, not " + std::to_string(settings.port));
   }
   load_tuning();
-  return std::make_unique<SoftDevice>(settings, address);
+  return std::make_unique<SoftDevice>(settings, address, host);
 }
 
 }  // namespace dapple::device::soft

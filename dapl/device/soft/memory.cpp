@@ -42,11 +42,11 @@ void check_usable(std::uint64_t start, std::uint64_t length, bool writable) {
 
 }  // namespace
 
-SoftRegion::SoftRegion(KeyTable& keys, std::uint32_t zone, void* address, std::size_t length,
-                       Access access)
+SoftRegion::SoftRegion(KeyStore& keys, DeviceHost& host, std::uint32_t zone, void* address,
+                       std::size_t length, Access access)
     : keys_(keys) {
-  check_usable(address_of(address), length,
-               access.local_write || access.remote_write || access.remote_atomic);
+  const bool writable = access.local_write || access.remote_write || access.remote_atomic;
+  host.unlocked([&] { check_usable(address_of(address), length, writable); });
   key_ = keys_.add(grant_of(zone, address_of(address), length, access));
 }
 

@@ -6,6 +6,6 @@
 
 namespace dapple::device::soft {
 
-std::unique_ptr<Device> open(const Settings& settings, const Address& address);
+std::unique_ptr<Device> open(const Settings& settings, const Address& address, DeviceHost& host);
 
 }  // namespace dapple::device::soft

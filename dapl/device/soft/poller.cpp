@@ -55,20 +55,19 @@ void for_each_bit(std::uint64_t bits, Action visit) {
 
 }  // namespace
 
-Poller::Poller(ShmSegment& home)
-    : segment_(home),
-      bell_(home.layout().bell),
+Poller::Poller(ShmSegment& segment, unsigned worker)
+    : bell_(segment.open_bell(worker)),
       data_epoll_(Descriptor::checked(::epoll_create1(EPOLL_CLOEXEC), "creating an epoll set")),
       control_epoll_(Descriptor::checked(::epoll_create1(EPOLL_CLOEXEC), "creating an epoll set")),
       timer_(Descriptor::checked(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
                                  "creating a timer")) {
-  add_watch(data_epoll_, home.doorbell(), EPOLLIN, nullptr);
+  add_watch(data_epoll_, pipe_.descriptor(), EPOLLIN, nullptr);
   add_watch(control_epoll_, timer_.get(), EPOLLIN, nullptr);
 }
 
 bool Poller::arm() noexcept {
   // Done here rather than on waking, where it would delay the event.
-  segment_.silence_doorbell();
+  pipe_.clear();
   armed_ = true;
   interrupted_ = false;
   raise_flag(bell_.armed, sleeps_);
@@ -169,7 +168,7 @@ void Poller::set_reads_socket(Task& task, bool reads) noexcept {
 // The sleeper's arrangements are out of date, so it must come round and make them again.
 void Poller::interrupt_sleep() noexcept {
   if (std::exchange(interrupted_, true)) return;
-  segment_.ring_doorbell();
+  pipe_.ring();
   bell_.armed.store(0, std::memory_order_relaxed);
 }
 

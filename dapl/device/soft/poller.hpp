@@ -1,4 +1,4 @@
-// Decides what to look at when the device is polled, and how it sleeps.
+// Decides what to look at when one worker is polled, and how it sleeps.
 //
 // Only tasks with recent traffic are polled. The rest are resting: they have asked their peers to
 // ring the bell, or their sockets are watched by epoll. So idle connections cost a poll nothing.
@@ -54,7 +54,7 @@ class Task : public boost::intrusive::list_base_hook<AutoHook> {
 
 class Poller {
  public:
-  explicit Poller(ShmSegment& home);
+  Poller(ShmSegment& segment, unsigned worker);
 
   void poll() noexcept {
     if (!run_tasks()) {
@@ -138,8 +138,8 @@ class Poller {
   void on_timer() noexcept;
   void schedule_sweep() noexcept;
 
-  ShmSegment& segment_;
   Bell& bell_;
+  BellPipe pipe_{bell_};
   AutoList<Task> hot_;
   AutoList<Task> untrimmed_;  // resting, oldest first
   std::vector<Task*> enrolled_;

@@ -1,5 +1,5 @@
 // The data path's system calls. The C library's versions are cancellation points, which must not
-// fire under the adapter's lock, and which cost two atomic operations each.
+// fire under a lock, and which cost two atomic operations each.
 #pragma once
 
 #include <sys/epoll.h>

@@ -94,7 +94,7 @@ class Reservation {
   std::uint32_t count_;
 };
 
-// The device's data descriptor, and every hardware queue that reports to it.
+// A worker's data descriptor, and every hardware queue that reports to it.
 class CompletionChannel {
  public:
   CompletionChannel(ibv_context& context, std::uint32_t largest_queue);

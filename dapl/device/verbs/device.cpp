@@ -5,9 +5,34 @@
 namespace dapple::device::verbs {
 namespace {
 
+class IwarpWorker final : public VerbsWorker {
+ public:
+  IwarpWorker(Port& port, WorkerLock& lock)
+      : VerbsWorker(port, lock), connector_(port, reactor()) {}
+  [[nodiscard]] IwarpConnector& connector() { return connector_; }
+
+ private:
+  IwarpConnector connector_;
+};
+
+class AllocatedPages final : public Allocation {
+ public:
+  AllocatedPages(DeviceHost& host, std::size_t size) : host_(host), pages_(size) {}
+  AllocatedPages(const AllocatedPages&) = delete;
+  AllocatedPages& operator=(const AllocatedPages&) = delete;
+  ~AllocatedPages() override {
+    host_.unlocked([this] { pages_.reset(); });
+  }
+  [[nodiscard]] std::span<std::byte> bytes() const override { return pages_->bytes(); }
+
+ private:
+  DeviceHost& host_;
+  std::optional<Pages> pages_;
+};
+
 class VerbsZone final : public ProtectionZone {
  public:
-  VerbsZone(Port& port, IwarpConnector& connector) : domain_(port), connector_(connector) {}
+  explicit VerbsZone(Port& port) : domain_(port) {}
 
   std::unique_ptr<Region> register_memory(void* address, std::size_t length,
                                           Access access) override {
@@ -18,13 +43,15 @@ class VerbsZone final : public ProtectionZone {
     return std::make_unique<MemoryWindow>(domain_, scope, owner);
   }
 
-  std::unique_ptr<SharedQueue> create_shared_queue(std::uint32_t depth, std::uint32_t max_segments,
+  std::unique_ptr<SharedQueue> create_shared_queue(Worker& worker, std::uint32_t depth,
+                                                   std::uint32_t max_segments,
                                                    SharedQueueObserver& observer) override {
     if (attributes().max_shared_queues == 0) refuse("shared receive queues");
+    auto& ours = static_cast<VerbsWorker&>(worker);
     if (domain_.port().is_iwarp()) {
-      return std::make_unique<IwarpSharedQueue>(domain_, depth, max_segments, observer);
+      return std::make_unique<IwarpSharedQueue>(domain_, ours, depth, max_segments, observer);
     }
-    return std::make_unique<SharedReceiveQueue>(domain_, depth, max_segments, observer);
+    return std::make_unique<SharedReceiveQueue>(domain_, ours, depth, max_segments, observer);
   }
 
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) override {
@@ -34,7 +61,8 @@ class VerbsZone final : public ProtectionZone {
       return std::make_unique<IbRcQueuePair>(domain_, spec);
     }
     if (datagram) refuse("datagrams, being iWARP");
-    return std::make_unique<IwarpQueuePair>(domain_, connector_, spec);
+    return std::make_unique<IwarpQueuePair>(
+        domain_, static_cast<IwarpWorker*>(spec.worker)->connector(), spec);
   }
 
  private:
@@ -44,13 +72,11 @@ class VerbsZone final : public ProtectionZone {
   }
 
   Domain domain_;
-  IwarpConnector& connector_;
 };
 
 class VerbsDevice final : public Device {
  public:
-  VerbsDevice(const Settings& settings, DeviceObserver& observer)
-      : port_(settings, observer), connector_(port_) {}
+  VerbsDevice(const Settings& settings, DeviceHost& host) : port_(settings, host) {}
 
   [[nodiscard]] const Attributes& attributes() const override { return port_.attributes(); }
 
@@ -63,46 +89,29 @@ class VerbsDevice final : public Device {
   }
 
   std::unique_ptr<ProtectionZone> create_zone() override {
-    return std::make_unique<VerbsZone>(port_, connector_);
-  }
-
-  std::unique_ptr<CompletionQueue> create_completion_queue(CompletionSink& sink) override {
-    return std::make_unique<CompletionGroup>(port_.channel(), port_.reactor(), sink);
+    return std::make_unique<VerbsZone>(port_);
   }
 
   std::unique_ptr<Allocation> allocate(std::size_t size) override {
-    return std::make_unique<Pages>(size);
+    return std::make_unique<AllocatedPages>(port_.host(), size);
   }
 
-  [[nodiscard]] int control_descriptor() const override { return port_.reactor().descriptor(); }
-  void service_control() noexcept override { port_.reactor().service(); }
-
-  // That of a removed device is ready for ever, and its waiters would spin. poll ignores -1.
-  [[nodiscard]] int data_descriptor() const override {
-    return port_.is_dead() ? -1 : port_.channel().descriptor();
+  std::unique_ptr<Worker> create_worker(unsigned /*index*/, WorkerLock& lock) override {
+    if (port_.is_iwarp()) return std::make_unique<IwarpWorker>(port_, lock);
+    return std::make_unique<VerbsWorker>(port_, lock);
   }
 
-  bool arm() noexcept override {
-    port_.channel().arm();
-    port_.reactor().run_due();
-    return true;
-  }
-
-  Served service() noexcept override {
-    port_.channel().service();
-    port_.reactor().run_due();
-    return Served::ordinary;
-  }
+  [[nodiscard]] int control_descriptor() const override { return port_.control_descriptor(); }
+  void service_control() noexcept override { port_.service_control(); }
 
  private:
   Port port_;
-  IwarpConnector connector_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open(const Settings& settings, DeviceObserver& observer) {
-  return std::make_unique<VerbsDevice>(settings, observer);
+std::unique_ptr<Device> open(const Settings& settings, DeviceHost& host) {
+  return std::make_unique<VerbsDevice>(settings, host);
 }
 
 }  // namespace dapple::device::verbs

@@ -3,7 +3,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <boost/intrusive/list_hook.hpp>
 #include <cerrno>
 #include <memory>
 #include <string_view>
@@ -35,16 +34,5 @@ Owned<Object> own(Object* object, std::string_view action,
   if (object == nullptr) throw system_failure(action, errno, resource);
   return Owned<Object>(object);
 }
-
-// What a queue pair's or shared queue's context pointer points to.
-class EventTarget : public boost::intrusive::list_base_hook<
-                        boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
- public:
-  // It may be called from inside any device call, so it only takes note.
-  virtual void on_async_event(ibv_event_type event) noexcept = 0;
-
- protected:
-  ~EventTarget() = default;
-};
 
 }  // namespace dapple::device::verbs

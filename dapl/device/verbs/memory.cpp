@@ -7,6 +7,14 @@
 
 namespace dapple::device::verbs {
 
+namespace {
+
+void poll_every_queue(Port& port) {
+  port.visit_workers([](VerbsWorker& worker) { worker.channel().poll_all_cqs(); });
+}
+
+}  // namespace
+
 unsigned to_remote_access(Access access) {
   return (access.remote_read ? unsigned{IBV_ACCESS_REMOTE_READ} : 0) |
          (access.remote_write ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0) |
@@ -44,12 +52,16 @@ Owned<ibv_mr> Domain::register_memory(void* address, std::size_t length, unsigne
 }
 
 std::uint32_t Domain::read_sink_key(std::uint32_t local_key) {
-  const auto found = regions_.find(local_key);
-  return found == regions_.end() ? local_key : found->second->read_sink_key();
+  MemoryRegion* region = regions_.find(local_key);
+  return region == nullptr ? local_key : region->read_sink_key();
 }
 
 std::shared_ptr<Binding> Domain::create_binding(ibv_mw_type type) {
-  auto binding = std::make_shared<Binding>();
+  const auto guard = lock_bindings();
+  const std::shared_ptr<Binding> binding(new Binding, [this](const Binding* unused) {
+    const auto deleter_guard = lock_bindings();
+    delete unused;
+  });
   binding->window = own(ibv_alloc_mw(domain_.get(), type), "creating a memory window",
                         DAT_RESOURCE_MEMORY_REGION);
   bindings_.push_back(*binding);
@@ -57,18 +69,9 @@ std::shared_ptr<Binding> Domain::create_binding(ibv_mw_type type) {
 }
 
 void Domain::revoke_windows_of(const ibv_qp* queue_pair) noexcept {
+  const auto guard = lock_bindings();
   for (Binding& binding : bindings_) {
     if (binding.queue_pair == queue_pair) binding.revoke();
-  }
-}
-
-void Domain::note_invalidated(std::uint32_t key) noexcept {
-  for (Binding& binding : bindings_) {
-    if (binding.window && binding.window->rkey == key) {
-      binding.exact_region.reset();
-      binding.region = nullptr;
-      binding.queue_pair = nullptr;
-    }
   }
 }
 
@@ -78,24 +81,37 @@ MemoryRegion::MemoryRegion(Domain& domain, void* address, std::size_t length, Ac
   const bool written = access.local_write || access.remote_write || access.remote_atomic;
   access.remote_atomic &= attributes.atomics;
   access_ = to_remote_access(access) | (written ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0);
-  if (attributes.max_windows > 0) {
-    // The right to bind makes the kernel pin the pages as writable, which read-only ones refuse.
-    region_.reset(ibv_reg_mr(&domain.get(), address, length, access_ | IBV_ACCESS_MW_BIND));
-    if (region_) access_ |= IBV_ACCESS_MW_BIND;
-  }
-  if (!region_) region_ = domain.register_memory(address, length, access_);
-  if (domain.port().is_iwarp()) domain.regions_[region_->lkey] = this;
+  Port& port = domain.port();
+  port.host().unlocked([&] {
+    if (attributes.max_windows > 0) {
+      // The right to bind makes the kernel pin the pages as writable, which read-only ones refuse.
+      region_.reset(ibv_reg_mr(&domain.get(), address, length, access_ | IBV_ACCESS_MW_BIND));
+      if (region_) access_ |= IBV_ACCESS_MW_BIND;
+    }
+    if (!region_) region_ = domain.register_memory(address, length, access_);
+  });
+  if (!port.is_iwarp()) return;
+  domain.regions_.insert(*this, [&port] { port.visit_workers([](VerbsWorker& /*worker*/) {}); });
 }
 
 MemoryRegion::~MemoryRegion() {
-  for (Binding& binding : domain_.bindings_) {
-    if (binding.region == this) binding.revoke();
-  }
-  domain_.regions_.erase(region_->lkey);
-  region_.reset();
-  // The memory may be unmapped next, and completions that nobody has polled yet may touch it.
   Port& port = domain_.port();
-  if (domain_.has_datagrams_ || port.copies_when_polled()) port.channel().poll_all_cqs();
+  {
+    const auto guard = domain_.lock_bindings();
+    for (Binding& binding : domain_.bindings_) {
+      if (binding.region == this) binding.revoke();
+    }
+  }
+  if (port.is_iwarp()) {
+    domain_.regions_.erase(*this);
+    port.visit_workers([](VerbsWorker& /*worker*/) {});
+  }
+  port.host().unlocked([this] {
+    region_.reset();
+    read_sink_.reset();
+  });
+  // The memory may be unmapped next, and completions that nobody has polled yet may touch it.
+  if (domain_.has_datagrams_ || port.copies_when_polled()) poll_every_queue(port);
 }
 
 Owned<ibv_mr> MemoryRegion::register_part(std::uint64_t address, std::size_t length) const {
@@ -108,9 +124,12 @@ Owned<ibv_mr> MemoryRegion::register_part(std::uint64_t address, std::size_t len
 // that the consumer hands out as weak as was asked.
 std::uint32_t MemoryRegion::read_sink_key() {
   if ((access_ & IBV_ACCESS_REMOTE_WRITE) != 0) return region_->lkey;
+  if (const ibv_mr* ready = ready_read_sink_.load()) return ready->lkey;
+  const std::lock_guard guard(read_sink_mutex_);
   if (!read_sink_) {
     read_sink_ = domain_.register_memory(region_->addr, region_->length,
                                          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    ready_read_sink_.store(read_sink_.get());
   }
   return read_sink_->lkey;
 }
@@ -131,6 +150,7 @@ MemoryWindow::MemoryWindow(Domain& domain, WindowScope scope, DAT_HANDLE owner)
 
 template <typename Action>
 void MemoryWindow::for_each_binding(Action action) {
+  const auto guard = domain_.lock_bindings();
   if (binding_) action(*binding_);
   if (!has_stragglers_) return;
   for (Binding& binding : domain_.bindings_) {
@@ -147,7 +167,7 @@ MemoryWindow::~MemoryWindow() {
   // A bind that finds its window gone breaks the connection, so it gets a moment to run.
   wait_until(
       [&] {
-        if (!settled()) domain_.port().channel().poll_all_cqs();
+        if (!settled()) poll_every_queue(domain_.port());
         return settled();
       },
       std::chrono::milliseconds(200));
@@ -155,6 +175,14 @@ MemoryWindow::~MemoryWindow() {
     binding.revoke();
     binding.former_owner = nullptr;
   });
+}
+
+void MemoryWindow::on_invalidated() noexcept {
+  if (!binding_) return;
+  const auto guard = domain_.lock_bindings();
+  binding_->exact_region.reset();
+  binding_->region = nullptr;
+  binding_->queue_pair = nullptr;
 }
 
 void MemoryWindow::commit(std::shared_ptr<Binding> binding) noexcept {

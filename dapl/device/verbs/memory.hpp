@@ -1,12 +1,14 @@
 // Registered memory: the consumer's regions and windows, and buffers of our own.
 #pragma once
 
+#include <atomic>
 #include <boost/intrusive/list.hpp>
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <span>
-#include <unordered_map>
 
+#include "base/key_index.hpp"
 #include "device/device.hpp"
 #include "device/verbs/port.hpp"
 
@@ -15,14 +17,14 @@ namespace dapple::device::verbs {
 unsigned to_remote_access(Access access);
 
 // Zeroed anonymous pages.
-class Pages final : public Allocation {
+class Pages {
  public:
   explicit Pages(std::size_t size);
   Pages(const Pages&) = delete;
   Pages& operator=(const Pages&) = delete;
-  ~Pages() override;
+  ~Pages();
 
-  [[nodiscard]] std::span<std::byte> bytes() const override { return bytes_; }
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
 
  private:
   std::span<std::byte> bytes_;
@@ -61,9 +63,13 @@ class Domain {
   // The key under which the adapter may store a read's answer in the region with this local key.
   std::uint32_t read_sink_key(std::uint32_t local_key);
 
+  // A bind completes under a worker's lock alone, so this guards every Binding. No other lock is
+  // taken under it.
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> lock_bindings() {
+    return std::unique_lock(bindings_mutex_);
+  }
   std::shared_ptr<Binding> create_binding(ibv_mw_type type);
   void revoke_windows_of(const ibv_qp* queue_pair) noexcept;
-  void note_invalidated(std::uint32_t key) noexcept;
 
   // From now on, completions read the headers of datagrams from the consumer's memory.
   void note_datagrams() { has_datagrams_ = true; }
@@ -74,8 +80,9 @@ class Domain {
 
   Port& port_;
   Owned<ibv_pd> domain_;
+  std::recursive_mutex bindings_mutex_;
   boost::intrusive::list<Binding, boost::intrusive::constant_time_size<false>> bindings_;
-  std::unordered_map<std::uint32_t, MemoryRegion*> regions_;  // on iWARP
+  KeyIndex<MemoryRegion> regions_;  // on iWARP
   bool has_datagrams_ = false;
 };
 
@@ -89,6 +96,7 @@ class MemoryRegion final : public Region {
   [[nodiscard]] std::uint32_t local_key() const override { return region_->lkey; }
   [[nodiscard]] std::uint32_t remote_key() const override { return region_->rkey; }
 
+  [[nodiscard]] std::uint32_t key() const { return region_->lkey; }
   [[nodiscard]] ibv_mr* get() const { return region_.get(); }
   [[nodiscard]] bool takes_windows() const { return (access_ & IBV_ACCESS_MW_BIND) != 0; }
   // For windows alone: it gives peers nothing.
@@ -99,7 +107,9 @@ class MemoryRegion final : public Region {
   Domain& domain_;
   unsigned access_;
   Owned<ibv_mr> region_;
+  std::mutex read_sink_mutex_;  // workers make it when they first need it
   Owned<ibv_mr> read_sink_;
+  std::atomic<const ibv_mr*> ready_read_sink_{nullptr};
 };
 
 class MemoryWindow final : public Window {
@@ -110,6 +120,7 @@ class MemoryWindow final : public Window {
   ~MemoryWindow() override;
 
   [[nodiscard]] DAT_HANDLE owner() const { return owner_; }
+  void on_invalidated() noexcept override;
 
   // Gives a hardware window that may be bound to the region. That is the present one if it is free,
   // or is of type 1 and stays in its region; otherwise it is replaced. A local invalidate would be

@@ -44,6 +44,11 @@ std::string hexadecimal(unsigned value) {
   return text.str();
 }
 
+Transport transport_of(const ibv_context& context, const ibv_port_attr& port) {
+  if (context.device->transport_type == IBV_TRANSPORT_IWARP) return Transport::iwarp;
+  return port.link_layer == IBV_LINK_LAYER_ETHERNET ? Transport::roce : Transport::infiniband;
+}
+
 const char* port_state_name(ibv_port_state state) {
   constexpr std::array kNames{"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "DEFER"};
   return kNames[static_cast<std::size_t>(state) < kNames.size() ? state : 0];
@@ -51,13 +56,12 @@ const char* port_state_name(ibv_port_state state) {
 
 }  // namespace
 
-Port::Port(const Settings& settings, DeviceObserver& observer)
+Port::Port(const Settings& settings, DeviceHost& host)
     : settings_(settings),
-      observer_(observer),
+      host_(host),
       location_(locate(settings)),
       limits_(query_limits(context())),
-      placeholder_(make_placeholder(context(), limits_)),
-      channel_(context(), static_cast<std::uint32_t>(limits_.max_cqe)) {
+      placeholder_(make_placeholder(context(), limits_)) {
   attributes_.name = context().device->name;
   attributes_.port = location_.port;
   attributes_.address = location_.adapter.address;
@@ -74,14 +78,9 @@ void Port::read_state() {
   if (const int error = ibv_query_port(&context(), location_.port, &state_)) {
     throw system_failure("querying a port of " + attributes_.name, error);
   }
-  if (context().device->transport_type == IBV_TRANSPORT_IWARP) {
-    attributes_.transport = Transport::iwarp;
-  } else {
-    const bool ethernet = state_.link_layer == IBV_LINK_LAYER_ETHERNET;
-    attributes_.transport = ethernet ? Transport::roce : Transport::infiniband;
-  }
+  // The first reading settles this, since workers read it.
+  if (workers_.empty()) attributes_.transport = transport_of(context(), state_);
   attributes_.port_state = port_state_name(state_.state);
-  attributes_.mtu = 128U << mtu_code();
   pkey_index_ = find_pkey();
 
   GidWish wish{.index = settings_.gid_index, .address = {}};
@@ -92,7 +91,10 @@ void Port::read_state() {
   const std::optional<GidEntry> before = gids_.best();
   gids_ = GidTable(read_gids(context(), location_.port), wish);
   const std::optional<GidEntry>& best = gids_.best();
+  for (VerbsWorker& worker : workers_) worker.lock().lock();
+  attributes_.mtu = 128U << mtu_code();
   attributes_.gid = best ? best->gid : cm::Gid{};
+  for (VerbsWorker& worker : workers_) worker.lock().unlock();
   if (best != before && !is_iwarp()) {
     log(Topic::device, attributes_.name, " port ", +location_.port, " uses GID ",
         best ? describe(*best) : "none");
@@ -231,27 +233,34 @@ Owned<ibv_qp> Port::create_queue_pair(ibv_pd& domain, ibv_qp_init_attr& request)
 }
 
 void Port::read_events() noexcept {
+  const std::lock_guard guard(reading_events_);
   ibv_async_event event{};
   while (ibv_get_async_event(&context(), &event) == 0) {
     dispatch(event);
     ibv_ack_async_event(&event);
   }
-  if (errno == EIO) {
-    // The device was removed, and its descriptor would be readable for ever.
-    reactor_.forget(context().async_fd);
-    die(IBV_EVENT_DEVICE_FATAL);
-  }
+  if (errno == EIO) removed_ = true;
+}
+
+void Port::on_readable() noexcept {
+  read_events();
+  mailbox_.deliver();
+  if (!removed_) return;
+  // Its descriptor would be readable for ever.
+  reactor_.forget(context().async_fd);
+  die(IBV_EVENT_DEVICE_FATAL);
 }
 
 // A dead device need not flush anything, nor say a word about any one queue pair.
 void Port::die(ibv_event_type cause) noexcept {
   constexpr std::chrono::milliseconds kFlushAllowance{100};
-  if (std::exchange(dead_, true)) return;
+  if (dead_) return;
   // When only a queue has failed, the hardware is still working on the others.
   if (cause != IBV_EVENT_DEVICE_FATAL)
     flush_by_ = std::chrono::steady_clock::now() + kFlushAllowance;
+  dead_ = true;
   reactor_.soon(*this);
-  for (EventTarget& queue_pair : queue_pairs_) queue_pair.on_async_event(cause);
+  for (EventTarget& queue_pair : queue_pairs_) queue_pair.post_event(cause);
 }
 
 std::chrono::milliseconds Port::time_left_to_flush() const {
@@ -272,34 +281,41 @@ void Port::dispatch(const ibv_async_event& event) noexcept {
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-      static_cast<EventTarget*>(event.element.qp->qp_context)->on_async_event(event.event_type);
+      static_cast<EventTarget*>(event.element.qp->qp_context)->post_event(event.event_type);
       break;
     case IBV_EVENT_SRQ_LIMIT_REACHED:
-      static_cast<EventTarget*>(event.element.srq->srq_context)->on_async_event(event.event_type);
+      static_cast<EventTarget*>(event.element.srq->srq_context)->post_event(event.event_type);
       break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
       log(Topic::error, attributes_.name, " reports: ", ibv_event_type_str(event.event_type));
-      die(event.event_type);
+      own_events_.post_event(event.event_type);
       break;
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_LID_CHANGE:
     case IBV_EVENT_GID_CHANGE:
     case IBV_EVENT_PKEY_CHANGE:
-      if (event.element.port_num != location_.port) break;
-      went_down_ |= event.event_type == IBV_EVENT_PORT_ERR;
-      reactor_.soon(*this);
+      if (event.element.port_num == location_.port) own_events_.post_event(event.event_type);
       break;
     default: break;
   }
 }
 
-// Drivers repeat their events, so the observer hears only of real differences.
+void Port::on_own_event(ibv_event_type event) noexcept {
+  if (event == IBV_EVENT_CQ_ERR || event == IBV_EVENT_SRQ_ERR || event == IBV_EVENT_DEVICE_FATAL) {
+    die(event);
+    return;
+  }
+  went_down_ |= event == IBV_EVENT_PORT_ERR;
+  reactor_.soon(*this);
+}
+
+// Drivers repeat their events, so core hears only of real differences.
 void Port::attend() noexcept {
   if (dead_) {
-    if (!std::exchange(reported_dead_, true)) observer_.on_device_event(DeviceEvent::fatal);
+    if (!std::exchange(reported_dead_, true)) host_.on_device_event(DeviceEvent::fatal);
     return;
   }
   try {
@@ -310,11 +326,11 @@ void Port::attend() noexcept {
     if ((std::exchange(went_down_, false) || !active_now) && active) {
       active = false;
       log(Topic::warning, attributes_.name, " port ", +location_.port, " went down");
-      observer_.on_device_event(DeviceEvent::port_down);
+      host_.on_device_event(DeviceEvent::port_down);
     }
-    if (active_now && !active) observer_.on_device_event(DeviceEvent::port_up);
+    if (active_now && !active) host_.on_device_event(DeviceEvent::port_up);
     if (addresses != std::tie(state_.lid, gids_.entries(), pkey_index_)) {
-      observer_.on_device_event(DeviceEvent::address_changed);
+      host_.on_device_event(DeviceEvent::address_changed);
     }
   } catch (const std::exception& error) {
     log(Topic::error, "after a change of the port: ", error.what());

@@ -1,16 +1,17 @@
 // One open port of an RDMA device: its limits, its addresses and its asynchronous events.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <mutex>
 #include <optional>
 
 #include "device/device.hpp"
-#include "device/verbs/completion_queue.hpp"
 #include "device/verbs/discovery.hpp"
 #include "device/verbs/gid_table.hpp"
-#include "device/verbs/reactor.hpp"
+#include "device/verbs/worker.hpp"
 
 namespace dapple::device::verbs {
 
@@ -19,9 +20,11 @@ namespace dapple::device::verbs {
 inline constexpr std::uint32_t kMessageHeaderSize = 16;
 inline constexpr std::uint32_t kMaxSegmentsWithHeader = 8;
 
+// It is under the control lock. Workers may read what never changes, the attributes, and what
+// follows from the device's death, and may call read_events.
 class Port final : private Readable, private Task {
  public:
-  Port(const Settings& settings, DeviceObserver& observer);
+  Port(const Settings& settings, DeviceHost& host);
 
   [[nodiscard]] ibv_context& context() const { return *location_.context; }
   [[nodiscard]] const Location& location() const { return location_; }
@@ -29,10 +32,19 @@ class Port final : private Readable, private Task {
   [[nodiscard]] const Attributes& attributes() const { return attributes_; }
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
   [[nodiscard]] const GidTable& gids() const { return gids_; }
-  [[nodiscard]] Reactor& reactor() { return reactor_; }
-  [[nodiscard]] const Reactor& reactor() const { return reactor_; }
-  [[nodiscard]] CompletionChannel& channel() { return channel_; }
-  [[nodiscard]] const CompletionChannel& channel() const { return channel_; }
+  [[nodiscard]] DeviceHost& host() const { return host_; }
+  [[nodiscard]] int control_descriptor() const { return reactor_.descriptor(); }
+  void service_control() noexcept { reactor_.service(); }
+
+  void add_worker(VerbsWorker& worker) noexcept { workers_.push_back(worker); }
+  // Holds each worker's lock in turn.
+  template <typename Action>
+  void visit_workers(Action action) {
+    for (VerbsWorker& worker : workers_) {
+      const std::lock_guard guard(worker.lock());
+      action(worker);
+    }
+  }
 
   [[nodiscard]] bool is_iwarp() const { return attributes_.transport == Transport::iwarp; }
   [[nodiscard]] std::uint32_t header_size() const { return is_iwarp() ? kMessageHeaderSize : 0; }
@@ -60,7 +72,7 @@ class Port final : private Readable, private Task {
   Owned<ibv_qp> create_queue_pair(ibv_pd& domain, ibv_qp_init_attr& request);
 
   // A device that has failed or been removed stays dead until the adapter is opened again.
-  [[nodiscard]] bool is_dead() const { return dead_; }
+  [[nodiscard]] bool is_dead() const { return dead_.load(); }
   // Once it is dead, all its queue pairs share one short wait.
   [[nodiscard]] std::chrono::milliseconds time_left_to_flush() const;
   // Throws Error if it is dead.
@@ -68,11 +80,19 @@ class Port final : private Readable, private Task {
   // The queue pair gets the event that kills the device, unless it has been destroyed by then.
   void tell_of_death(EventTarget& queue_pair) noexcept { queue_pairs_.push_back(queue_pair); }
 
-  // Passes waiting events to their targets. It calls no observer.
+  // Posts the waiting events to their targets.
   void read_events() noexcept;
 
  private:
-  void on_readable() noexcept override { read_events(); }
+  // Takes the events of the whole port or device.
+  struct OwnEvents final : EventTarget {
+    explicit OwnEvents(Port& owner) : EventTarget(owner.mailbox_), port(owner) {}
+    void on_async_event(ibv_event_type event) noexcept override { port.on_own_event(event); }
+    Port& port;
+  };
+
+  void on_readable() noexcept override;
+  void on_own_event(ibv_event_type event) noexcept;
   void attend() noexcept override;
   void dispatch(const ibv_async_event& event) noexcept;
   void die(ibv_event_type cause) noexcept;
@@ -81,12 +101,16 @@ class Port final : private Readable, private Task {
   [[nodiscard]] std::optional<std::uint16_t> find_pkey() const;
 
   Settings settings_;
-  DeviceObserver& observer_;
+  DeviceHost& host_;
   Location location_;
   ibv_device_attr limits_;
   Owned<ibv_cq> placeholder_;
   Reactor reactor_;
-  CompletionChannel channel_;
+  Mailbox mailbox_{reactor_};
+  OwnEvents own_events_{*this};
+  std::mutex reading_events_;  // so that an event that has left the queue is in a mailbox
+  std::atomic<bool> removed_{false};
+  boost::intrusive::list<VerbsWorker, boost::intrusive::constant_time_size<false>> workers_;
   ibv_port_attr state_{};
   GidTable gids_;
   std::optional<std::uint16_t> pkey_index_;
@@ -95,7 +119,7 @@ class Port final : private Readable, private Task {
   boost::intrusive::list<EventTarget, boost::intrusive::constant_time_size<false>> queue_pairs_;
   std::chrono::steady_clock::time_point flush_by_;
   bool went_down_ = false;
-  bool dead_ = false;
+  std::atomic<bool> dead_{false};
   bool reported_dead_ = false;
 };
 

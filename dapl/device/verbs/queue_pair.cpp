@@ -32,9 +32,11 @@ std::ostream& operator<<(std::ostream& out, const EndpointName& name) {
 }  // namespace
 
 QueuePairBase::QueuePairBase(Domain& domain, const QueuePairSpec& spec, std::uint32_t request_slots)
-    : receives_(domain, receive_window(domain.port(), spec), *this),
+    : EventTarget(static_cast<VerbsWorker*>(spec.worker)->mailbox()),
+      receives_(domain, receive_window(domain.port(), spec), *this),
       domain_(domain),
       port_(domain.port()),
+      worker_(static_cast<VerbsWorker&>(*spec.worker)),
       observer_(*spec.observer),
       shared_(static_cast<SharedReceiveQueue*>(spec.shared_queue)),
       type_(spec.type),
@@ -192,7 +194,7 @@ bool QueuePairBase::receives_flushed() noexcept {
   }
   // iWARP has no such event: it gives back what it took before the change of state returns.
   const bool expects_event = could_receive_ && !port_.is_iwarp();
-  if (expects_event && !last_receive_seen_) port_.read_events();
+  if (expects_event && !last_receive_seen_) worker_.read_events();
   receive_room_->queue().poll_cq();
   return last_receive_seen_ || !expects_event;
 }

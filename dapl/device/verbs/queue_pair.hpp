@@ -23,6 +23,8 @@ class RequestHost {
   // These ask for the queue pair's task to run.
   virtual void attend_soon() noexcept = 0;
   virtual void attend_later() noexcept = 0;
+  // Work is moving, so `later` should be soon.
+  virtual void note_progress() noexcept = 0;
 
  protected:
   ~RequestHost() = default;
@@ -52,8 +54,9 @@ class QueuePairBase : public QueuePair,
   void on_work_failed() noexcept final;
   DAT_RETURN on_post_refused(int error) noexcept final;
   void note_cause(const char* subject, ibv_wc_status status) noexcept final;
-  void attend_soon() noexcept final { port_.reactor().soon(*this); }
-  void attend_later() noexcept final { port_.reactor().later(*this); }
+  void attend_soon() noexcept final { worker_.reactor().soon(*this); }
+  void attend_later() noexcept final { worker_.reactor().later(*this); }
+  void note_progress() noexcept final { worker_.reactor().note_progress(); }
   void on_async_event(ibv_event_type event) noexcept override;
 
   [[nodiscard]] cm::QpInfo basic_info() const;
@@ -81,6 +84,7 @@ class QueuePairBase : public QueuePair,
   ReceiveQueue receives_;
   Domain& domain_;
   Port& port_;
+  VerbsWorker& worker_;
   QueuePairObserver& observer_;
   SharedReceiveQueue* shared_;
   Address remote_address_;  // from RTR on, for RC

@@ -1,4 +1,4 @@
-// Everything behind the device's control descriptor: rare events, and work that has to wait.
+// Everything behind a control descriptor: rare events, and work that has to wait.
 #pragma once
 
 #include <boost/intrusive/list.hpp>

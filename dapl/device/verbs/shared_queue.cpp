@@ -6,9 +6,14 @@
 
 namespace dapple::device::verbs {
 
-SharedReceiveQueue::SharedReceiveQueue(Domain& domain, std::uint32_t depth,
+SharedReceiveQueue::SharedReceiveQueue(Domain& domain, VerbsWorker& worker, std::uint32_t depth,
                                        std::uint32_t max_segments, SharedQueueObserver& observer)
-    : domain_(domain), observer_(observer), depth_(depth), max_segments_(max_segments) {
+    : EventTarget(worker.mailbox()),
+      domain_(domain),
+      reactor_(worker.reactor()),
+      observer_(observer),
+      depth_(depth),
+      max_segments_(max_segments) {
   rebuild(window_for(depth));
 }
 
@@ -114,7 +119,7 @@ void SharedReceiveQueue::arm() noexcept {
 void SharedReceiveQueue::on_async_event(ibv_event_type /*event*/) noexcept {
   armed_limit_ = 0;
   look_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(2);
-  domain_.port().reactor().soon(*this);
+  reactor_.soon(*this);
 }
 
 void SharedReceiveQueue::attend() noexcept {
@@ -123,7 +128,7 @@ void SharedReceiveQueue::attend() noexcept {
   arm();
   // The event comes when a receive is taken, and the counts change only when it completes.
   if (armed_limit_ != 0 && std::chrono::steady_clock::now() < look_until_) {
-    domain_.port().reactor().later(*this);
+    reactor_.later(*this);
   }
 }
 
@@ -138,7 +143,7 @@ void SharedReceiveQueue::after_receive() noexcept {
   if (receives_->posted() < watermark_) {
     watermark_ = 0;
     fell_below_ = true;
-    domain_.port().reactor().soon(*this);
+    reactor_.soon(*this);
   } else if (!limit_is_watermark_ && receives_->held() == 0) {
     arm();
   }

@@ -15,8 +15,8 @@ class SharedReceiveQueue : public SharedQueue,
                            private EventTarget,
                            protected Task {
  public:
-  SharedReceiveQueue(Domain& domain, std::uint32_t depth, std::uint32_t max_segments,
-                     SharedQueueObserver& observer);
+  SharedReceiveQueue(Domain& domain, VerbsWorker& worker, std::uint32_t depth,
+                     std::uint32_t max_segments, SharedQueueObserver& observer);
 
   DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
                           std::uint64_t cookie) noexcept override;
@@ -34,6 +34,7 @@ class SharedReceiveQueue : public SharedQueue,
 
  protected:
   [[nodiscard]] Port& port() const { return domain_.port(); }
+  [[nodiscard]] Reactor& reactor() const { return reactor_; }
   [[nodiscard]] std::uint32_t in_hardware() const { return receives_->in_hardware(); }
   // Follows every post and every completion.
   virtual void on_count_changed() noexcept {}
@@ -55,6 +56,7 @@ class SharedReceiveQueue : public SharedQueue,
   void arm() noexcept;
 
   Domain& domain_;
+  Reactor& reactor_;
   SharedQueueObserver& observer_;
   std::uint32_t depth_;
   std::uint32_t max_segments_;

@@ -36,7 +36,7 @@ template <typename Fill>
     prefetch_for_write(&inbox.slots[(written + 4) % Inbox::kSlots]);
   }
   inbox.writer.store(0, std::memory_order_release);
-  to.ring_if(inbox.resting, Inbox::kBellIndex);
+  to.ring_if(inbox.resting, inbox.bell_address);
   return room;
 }
 

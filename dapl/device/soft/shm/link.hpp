@@ -80,7 +80,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   bool advance_requests() noexcept;
   // Makes the next poll look at everything.
   void stir() noexcept { pace_ = std::max(pace_, Pace::single); }
-  void notify() const noexcept { peer_->ring_if(theirs_.resting, peer_index_); }
+  void notify() const noexcept { peer_->ring_if(theirs_.resting, peer_bell_address_); }
 
   // link_send.cpp
   bool write(Outgoing& frame, std::uint32_t budget) noexcept override;
@@ -136,7 +136,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   ChannelEnd& theirs_;
   RingWriter writer_;
   RingReader reader_;
-  std::uint32_t peer_index_;
+  std::uint32_t peer_bell_address_;
   std::uint32_t rests_ = 0;
   std::uint32_t sent_since_receive_ = 0;
   Pace pace_ = Pace::single;

@@ -192,7 +192,7 @@ void ShmLink::note_direct(const Request& request) noexcept {
       theirs_.polling.load(std::memory_order_relaxed) == 0 &&
       memory_.is_permitted_heap(direction_of(request.opcode), request.remote_address,
                                 request.length, request.remote_key)) {
-    peer_->mark(peer_index_);
+    peer_->mark(peer_bell_address_);
   }
 }
 

@@ -1,10 +1,8 @@
 #include "device/soft/shm/peer.hpp"
 
 #include <poll.h>
-#include <sys/syscall.h>
 
 #include <csignal>
-#include <cstddef>
 
 #include "base/cancel_state.hpp"
 #include "base/log.hpp"
@@ -12,48 +10,28 @@
 
 namespace dapple::device::soft {
 
-ShmPeer::ShmPeer(Poller& poller, const cm::Gid& id, const ShmAddress& contact)
-    : poller_(poller), pid_(static_cast<pid_t>(contact.pid.value())) {
-  // Opened first: if the home then proves to be the right one, so is this process.
-  process_ = Descriptor(static_cast<int>(::syscall(SYS_pidfd_open, pid_, 0)));
-  file_ = open_shared_file(pid_, static_cast<int>(contact.home_number.value()), home_name(id),
-                           kBlocksOffset);
-  segment_ = Mapping(file_, 0, kKeysOffset);
-  keys_ = Mapping(file_, kKeysOffset, kKeysSize, false);
-  ShmSegmentLayout& layout = segment_.as<ShmSegmentLayout>();
-  doorbell_ = open_pipe(pid_, layout.pipe_number, layout.pipe_inode);
-  bell_ = &layout.bell;
-  cipher_ = layout.cipher;
-  attachable_ = probe_attach(id);
-  if (!attachable_) {
-    log(Topic::device, "cross-memory attach to process ", pid_,
-        " is forbidden, so large and one-sided transfers are copied through the ring");
-  }
-  // Without it (before Linux 5.3) only the connection's socket tells of a death.
-  if (process_) poller_.watch_end(process_.get(), *this);
+ShmPeer::ShmPeer(Poller& poller, std::shared_ptr<PeerSegment> segment)
+    : poller_(poller),
+      segment_(std::move(segment)),
+      layout_(segment_->layout()),
+      keys_(segment_->keys()),
+      pid_(segment_->pid()),
+      cipher_(layout_.cipher),
+      attachable_(segment_->attachable()) {
+  // Without it only the connection's socket tells of a death.
+  if (segment_->process()) poller_.watch_end(segment_->process().get(), *this);
 }
 
 ShmPeer::~ShmPeer() {
-  if (process_) poller_.unwatch_end(process_.get());
-}
-
-bool ShmPeer::probe_attach(const cm::Gid& id) const {
-  const std::uint64_t base = segment_.as<ShmSegmentLayout>().own_address;
-  cm::Gid seen{};
-  iovec here{seen.data(), seen.size()};
-  iovec there{pointer_to(base + offsetof(ShmSegmentLayout, id)), seen.size()};
-  if (::process_vm_readv(pid_, &here, 1, &there, 1, 0) < 0 || seen != id) return false;
-  here.iov_len = 1;
-  there = {pointer_to(base + offsetof(ShmSegmentLayout, probe)), 1};
-  return ::process_vm_writev(pid_, &here, 1, &there, 1, 0) == 1;
+  if (segment_->process()) poller_.unwatch_end(segment_->process().get());
 }
 
 bool ShmPeer::check_dead() const noexcept {
   if (dead_) return true;
-  if (!process_) return ::kill(pid_, 0) != 0 && errno == ESRCH;
-  // A post or a poll can get here, and must not be cancelled under the adapter's lock.
+  if (!segment_->process()) return ::kill(pid_, 0) != 0 && errno == ESRCH;
+  // A post or a poll can get here, and must not be cancelled under a lock.
   const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
-  pollfd exit{process_.get(), POLLIN, 0};
+  pollfd exit{segment_->process().get(), POLLIN, 0};
   return ::poll(&exit, 1, 0) > 0;
 }
 
@@ -64,18 +42,21 @@ void ShmPeer::on_descriptor_ready() noexcept {
   for (PeerDeathListener& listener : death_listeners_) listener.on_peer_died();
 }
 
-void ShmPeer::mark(std::uint32_t index) const noexcept {
-  const std::uint32_t word = index % kMaxQueuePairs / 64;
-  bell_->words[word].fetch_or(std::uint64_t{1} << index % 64);
-  bell_->groups.fetch_or(std::uint64_t{1} << word / Bell::kWordsPerGroup);
+void ShmPeer::mark(std::uint32_t address) const noexcept {
+  Bell& bell = layout_.bells[Bell::worker_of(address)];
+  const std::uint32_t word = address % kMaxQueuePairs / 64;
+  bell.words[word].fetch_or(std::uint64_t{1} << address % 64);
+  bell.groups.fetch_or(std::uint64_t{1} << word / Bell::kWordsPerGroup);
 }
 
-void ShmPeer::ring(std::uint32_t index) const noexcept {
-  mark(index);
-  std::uint32_t sleep = bell_->armed.load();
+void ShmPeer::ring(std::uint32_t address) const noexcept {
+  mark(address);
+  const unsigned worker = Bell::worker_of(address);
+  Bell& bell = layout_.bells[worker];
+  std::uint32_t sleep = bell.armed.load();
   if (sleep == 0) return;
-  raw::ring(doorbell_.get());
-  bell_->armed.compare_exchange_strong(sleep, 0);
+  raw::ring(segment_->pipe_of(worker));
+  bell.armed.compare_exchange_strong(sleep, 0);
 }
 
 std::byte* ShmPeer::map(const MrEntry& grant, std::uint64_t address, std::uint64_t size) noexcept {
@@ -96,7 +77,7 @@ const Mapping* ShmPeer::map_block(const MrEntry& grant) noexcept {
     if (const auto found = blocks_.find(grant.block_offset); found != blocks_.end()) {
       return &found->second;
     }
-    const std::uint64_t size = file_size(file_);
+    const std::uint64_t size = file_size(segment_->file());
     if (grant.block_offset < kBlocksOffset || grant.block_offset > size ||
         grant.block_size > size - grant.block_offset) {
       return nullptr;
@@ -106,30 +87,29 @@ const Mapping* ShmPeer::map_block(const MrEntry& grant) noexcept {
       ++mappings_dropped_;
     }
     return &blocks_
-                .emplace(grant.block_offset, Mapping(file_, grant.block_offset, grant.block_size))
+                .emplace(grant.block_offset,
+                         Mapping(segment_->file(), grant.block_offset, grant.block_size))
                 .first->second;
   } catch (const std::exception&) {
     return nullptr;
   }
 }
 
-std::shared_ptr<ShmPeer> ShmPeerTable::find(const cm::QpInfo& peer) {
-  const ShmAddress contact = ShmAddress::of(peer);
-  if (contact.layout_version != kLayoutVersion) return nullptr;
-  if (known_.size() >= purge_at_) {
-    std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
-    purge_at_ = 2 * known_.size() + 16;
-  }
-  std::weak_ptr<ShmPeer>& known = known_[peer.gid];
-  std::shared_ptr<ShmPeer> neighbour = known.lock();
-  if (neighbour) return neighbour->known_dead() ? nullptr : neighbour;
+std::shared_ptr<ShmPeer> ShmPeerTable::find(const cm::QpInfo& remote) {
+  const ShmAddress address = ShmAddress::of(remote);
+  if (address.layout_version != kLayoutVersion) return nullptr;
   try {
-    neighbour = std::make_shared<ShmPeer>(poller_, peer.gid, contact);
+    const auto segment = segments_.find(
+        remote.gid, [&] { return std::make_shared<PeerSegment>(remote.gid, address); });
+    auto peer =
+        peers_.find(remote.gid, [&] { return std::make_shared<ShmPeer>(poller_, segment); });
+    if (peer->known_dead()) return nullptr;
+    segment->open_pipe_of(Bell::worker_of(remote.qpn));
+    return peer;
   } catch (const Error& error) {
     log_no_shared_memory(error);
+    return nullptr;
   }
-  known = neighbour;
-  return neighbour;
 }
 
 void log_no_shared_memory(const Error& error) {

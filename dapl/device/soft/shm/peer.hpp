@@ -1,12 +1,11 @@
-// A peer adapter whose home we could open: the same user, on the same host.
+// One worker's dealings with a peer adapter whose segment we could open.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <unordered_map>
 
 #include "device/soft/poller.hpp"
-#include "device/soft/shm/segment.hpp"
+#include "device/soft/shm/peer_segment.hpp"
 
 namespace dapple::device::soft {
 
@@ -21,43 +20,42 @@ class PeerDeathListener : public boost::intrusive::list_base_hook<AutoHook> {
 
 class ShmPeer final : Watcher {
  public:
-  ShmPeer(Poller& poller, const cm::Gid& id, const ShmAddress& contact);
+  ShmPeer(Poller& poller, std::shared_ptr<PeerSegment> segment);
   ShmPeer(const ShmPeer&) = delete;
   ShmPeer& operator=(const ShmPeer&) = delete;
   ~ShmPeer();
 
   [[nodiscard]] pid_t pid() const { return pid_; }
-  [[nodiscard]] Inbox& inbox() const { return segment_.as<ShmSegmentLayout>().inbox; }
+  [[nodiscard]] Inbox& inbox() const { return layout_.inbox; }
   [[nodiscard]] bool known_dead() const { return dead_; }
   [[nodiscard]] bool check_dead() const noexcept;
   // Whether its process id has ceased to name its memory. Its threads may not all have ended yet.
-  [[nodiscard]] bool vanished() const { return segment_.as<ShmSegmentLayout>().presence.lost(); }
+  [[nodiscard]] bool vanished() const { return layout_.presence.lost(); }
   void add_death_listener(PeerDeathListener& listener) { death_listeners_.push_back(listener); }
 
   // Whether cross-memory attach works from here to there.
   [[nodiscard]] bool attachable() const { return attachable_; }
   void forbid_attach() { attachable_ = false; }
 
-  // Tells the neighbour that its connection `index` has news.
-  [[gnu::cold]] void ring(std::uint32_t index) const noexcept;
+  // Tells the neighbour that a queue pair has news. See Bell::address.
+  [[gnu::cold]] void ring(std::uint32_t address) const noexcept;
   // The same, but only a peer that is polling will notice.
-  void mark(std::uint32_t index) const noexcept;
+  void mark(std::uint32_t address) const noexcept;
   // ring(), if the neighbour has raised this flag to ask for it. See raise_flag.
-  void ring_if(std::atomic<std::uint32_t>& resting, std::uint32_t index) const noexcept {
+  void ring_if(std::atomic<std::uint32_t>& resting, std::uint32_t address) const noexcept {
     std::uint32_t request = resting.load(std::memory_order_relaxed);
     if (request == 0) [[likely]] {
       return;
     }
-    ring(index);
+    ring(address);
     resting.compare_exchange_strong(request, 0);
   }
 
   // The slot where the key would be, if that exists. It may hold another key.
   [[nodiscard]] const PublishedKey* slot_of(std::uint32_t key) const {
     const std::uint32_t slot = cipher_.slot(key);
-    if (slot >= segment_.as<ShmSegmentLayout>().key_count.load(std::memory_order_acquire))
-      return nullptr;
-    return &keys_.as<const PublishedKey>() + slot;
+    if (slot >= layout_.key_count.load(std::memory_order_acquire)) return nullptr;
+    return keys_ + slot;
   }
   // Where [address, address + size) of a grant from the allocator is in our own address space, or
   // null if it cannot be mapped.
@@ -67,19 +65,15 @@ class ShmPeer final : Watcher {
 
  private:
   void on_descriptor_ready() noexcept override;
-  [[nodiscard]] bool probe_attach(const cm::Gid& id) const;
   const Mapping* map_block(const MrEntry& grant) noexcept;
 
   Poller& poller_;
+  std::shared_ptr<PeerSegment> segment_;
+  ShmSegmentLayout& layout_;
+  const PublishedKey* keys_;
   pid_t pid_;
-  Descriptor process_;
-  Descriptor file_;
-  Descriptor doorbell_;
-  Mapping segment_;
-  Mapping keys_;
-  Bell* bell_ = nullptr;
-  KeyCipher cipher_{};
-  bool attachable_ = false;
+  KeyCipher cipher_;
+  bool attachable_;
   bool dead_ = false;
   AutoList<PeerDeathListener> death_listeners_;
   std::unordered_map<std::uint64_t, Mapping> blocks_;  // by file offset
@@ -88,18 +82,18 @@ class ShmPeer final : Watcher {
   const Mapping* last_block_ = nullptr;
 };
 
-// Shares one ShmPeer among all the connections and address handles that lead to it.
+// Shares one ShmPeer among all of a worker's connections and address handles that lead to it.
 class ShmPeerTable {
  public:
-  explicit ShmPeerTable(Poller& poller) : poller_(poller) {}
+  ShmPeerTable(PeerSegmentTable& segments, Poller& poller) : segments_(segments), poller_(poller) {}
 
   // Null if the peer is no neighbour, or shared memory cannot be set up; the cause is logged.
-  std::shared_ptr<ShmPeer> find(const cm::QpInfo& peer);
+  std::shared_ptr<ShmPeer> find(const cm::QpInfo& remote);
 
  private:
+  PeerSegmentTable& segments_;
   Poller& poller_;
-  std::map<cm::Gid, std::weak_ptr<ShmPeer>> known_;
-  std::size_t purge_at_ = 16;
+  PeerDirectory<ShmPeer> peers_;
 };
 
 // Says why a peer is reached through sockets: loudly only if something ran out.

@@ -6,21 +6,25 @@
 
 #include <cstddef>
 
+#include "base/stdio_guard.hpp"
 #include "device/soft/raw_calls.hpp"
 
 namespace dapple::device::soft {
 
 class ShmSegment::Block final : public Allocation {
  public:
-  Block(ShmSegment& home, std::uint64_t offset, std::size_t size)
-      : segment_(home), offset_(offset), mapping_(home.file_, offset, size) {
+  Block(ShmSegment& segment, DeviceHost& host, std::uint64_t offset, std::size_t size)
+      : segment_(segment), host_(host), offset_(offset), mapping_(segment.file_, offset, size) {
     segment_.blocks_.emplace(address_of(mapping_.data()), this);
   }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
   ~Block() override {
-    release_pages(mapping_.data(), mapping_.size());
     segment_.blocks_.erase(address_of(mapping_.data()));
+    host_.unlocked([this] {
+      release_pages(mapping_.data(), mapping_.size());
+      mapping_ = {};
+    });
   }
 
   [[nodiscard]] std::span<std::byte> bytes() const override {
@@ -30,6 +34,7 @@ class ShmSegment::Block final : public Allocation {
 
  private:
   ShmSegment& segment_;
+  DeviceHost& host_;
   std::uint64_t offset_;
   Mapping mapping_;
 };
@@ -47,23 +52,13 @@ std::string home_name(const cm::Gid& id) {
 ShmSegment::ShmSegment(Random& random) : pid_(::getpid()) {
   for (std::uint8_t& byte : id_) byte = static_cast<std::uint8_t>(random.next());
   file_ = create_shared_file(home_name(id_), kBlocksOffset);
-  reserve_pages(file_, 0, offsetof(ShmSegmentLayout, inbox) + offsetof(Inbox, slots));
+  reserve_pages(file_, 0, offsetof(ShmSegmentLayout, bells));
+  reserve_pages(file_, offsetof(ShmSegmentLayout, inbox), offsetof(Inbox, slots));
   mapping_ = Mapping(file_, 0, kBlocksOffset);
-
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
-    throw system_failure("creating the adapter's doorbell", errno);
-  }
-  pipe_out_ = Descriptor(ends[0]);
-  pipe_in_ = Descriptor(ends[1]);
-  struct stat status {};
-  if (::fstat(ends[0], &status) != 0) throw system_failure("examining the doorbell", errno);
 
   ShmSegmentLayout& shared = layout();
   shared.own_address = address_of(&shared);
   shared.id = id_;
-  shared.pipe_inode = status.st_ino;
-  shared.pipe_number = ends[0];
 }
 
 ShmAddress ShmSegment::contact() const {
@@ -74,14 +69,9 @@ ShmAddress ShmSegment::contact() const {
   return contact;
 }
 
-void ShmSegment::ring_doorbell() const noexcept {
-  // A full pipe is already ringing.
-  raw::ring(pipe_in_.get());
-}
-
-void ShmSegment::silence_doorbell() const noexcept {
-  std::array<char, 256> rings;
-  raw::read(pipe_out_.get(), rings.data(), rings.size());
+Bell& ShmSegment::open_bell(unsigned worker) {
+  reserve_pages(file_, offsetof(ShmSegmentLayout, bells) + worker * sizeof(Bell), sizeof(Bell));
+  return layout().bells[worker];
 }
 
 void ShmSegment::reserve_keys(std::uint32_t count) {
@@ -93,12 +83,13 @@ void ShmSegment::reserve_keys(std::uint32_t count) {
   layout().key_count.store(reserved_keys_, std::memory_order_release);
 }
 
-void ShmSegment::open_inbox() {
+void ShmSegment::open_inbox(unsigned worker) {
   reserve_pages(file_, offsetof(ShmSegmentLayout, inbox), sizeof(Inbox));
+  layout().inbox.bell_address = Bell::address(worker, Inbox::kBellIndex);
   layout().inbox.open.store(1, std::memory_order_release);
 }
 
-std::unique_ptr<Allocation> ShmSegment::allocate(std::size_t size) {
+std::unique_ptr<Allocation> ShmSegment::allocate(std::size_t size, DeviceHost& host) {
   // Reserving more than there is would bring the out-of-memory killer instead of an error.
   struct sysinfo system {};
   if (::sysinfo(&system) != 0 || size / system.mem_unit > system.totalram + system.totalswap) {
@@ -109,8 +100,8 @@ std::unique_ptr<Allocation> ShmSegment::allocate(std::size_t size) {
   const std::uint64_t end = offset + round_up(size, kMappingUnit);
   grow_shared_file(file_, end);
   next_block_offset_ = end;
-  auto block = std::make_unique<Block>(*this, offset, size);
-  reserve_pages(file_, offset, size);
+  auto block = std::make_unique<Block>(*this, host, offset, size);
+  host.unlocked([&] { reserve_pages(file_, offset, size); });
   return block;
 }
 
@@ -123,6 +114,29 @@ void ShmSegment::locate(MrEntry& grant) const {
   grant.block_offset = block->offset();
   grant.block_start = start;
   grant.block_size = size;
+}
+
+BellPipe::BellPipe(Bell& bell) {
+  std::array<int, 2> ends{};
+  if (above_stdio([&] { return ::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK); }) != 0) {
+    throw system_failure("creating the adapter's doorbell", errno);
+  }
+  out_ = Descriptor(ends[0]);
+  in_ = Descriptor(ends[1]);
+  struct stat status {};
+  if (::fstat(ends[0], &status) != 0) throw system_failure("examining the doorbell", errno);
+  bell.pipe_inode = status.st_ino;
+  bell.pipe_number = ends[0];
+}
+
+void BellPipe::ring() const noexcept {
+  // A full pipe is already ringing.
+  raw::ring(in_.get());
+}
+
+void BellPipe::clear() const noexcept {
+  std::array<char, 256> rings;
+  raw::read(out_.get(), rings.data(), rings.size());
 }
 
 }  // namespace dapple::device::soft

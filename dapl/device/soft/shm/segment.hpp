@@ -1,4 +1,4 @@
-// An adapter's own shared file, and the pipe by which neighbours wake it.
+// An adapter's own shared file, and the pipes by which peers wake its workers.
 #pragma once
 
 #include <map>
@@ -27,14 +27,12 @@ class ShmSegment {
   }
   [[nodiscard]] ShmAddress contact() const;
 
-  [[nodiscard]] int doorbell() const { return pipe_out_.get(); }
-  void ring_doorbell() const noexcept;
-  void silence_doorbell() const noexcept;
-
+  // Backs the worker's bell with memory.
+  Bell& open_bell(unsigned worker);
   void reserve_keys(std::uint32_t count);
-  void open_inbox();
+  void open_inbox(unsigned worker);
 
-  std::unique_ptr<Allocation> allocate(std::size_t size);
+  std::unique_ptr<Allocation> allocate(std::size_t size, DeviceHost& host);
   // Tells neighbours where to map the grant's memory, if it came from allocate().
   void locate(MrEntry& grant) const;
 
@@ -45,12 +43,25 @@ class ShmSegment {
   pid_t pid_;
   Descriptor file_;
   Mapping mapping_;
-  Descriptor pipe_out_;
-  Descriptor pipe_in_;
   std::uint32_t reserved_keys_ = 0;
   // Offsets are never reused, so a neighbour's stale mapping cannot reach a newer block.
   std::uint64_t next_block_offset_ = kBlocksOffset;
   std::map<std::uint64_t, const Block*> blocks_;  // by address
+};
+
+// The pipe that wakes a sleeping worker. Peers open it through /proc, which an eventfd forbids.
+class BellPipe {
+ public:
+  // Says in the bell where the pipe is.
+  explicit BellPipe(Bell& bell);
+
+  [[nodiscard]] int descriptor() const { return out_.get(); }
+  void ring() const noexcept;
+  void clear() const noexcept;
+
+ private:
+  Descriptor out_;
+  Descriptor in_;
 };
 
 }  // namespace dapple::device::soft

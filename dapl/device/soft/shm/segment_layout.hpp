@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cm/queue_pair.hpp"
+#include "device/device.hpp"
 #include "device/soft/limits.hpp"
 #include "device/soft/shm/liveness_mutex.hpp"
 #include "device/soft/ud/format.hpp"
@@ -26,12 +27,22 @@ inline void raise_flag(std::atomic<std::uint32_t>& flag, std::uint32_t& requests
   flag.store(requests++ << 1 | 1, std::memory_order_seq_cst);
 }
 
-// How neighbours tell an adapter which resting connections have news.
+// How peers tell one worker which of its resting connections have news.
 struct Bell {
   static constexpr std::uint32_t kWordsPerGroup = kMaxQueuePairs / 64 / 64;
 
-  // Raised while the adapter sleeps: a neighbour must then write to its pipe as well.
-  alignas(kCacheLine) std::atomic<std::uint32_t> armed;
+  // What a peer rings. A queue pair's number will do, since it has this in its low bits.
+  static std::uint32_t address(unsigned worker, std::uint32_t index) {
+    return worker * kMaxQueuePairs + index;
+  }
+  static unsigned worker_of(std::uint32_t address) {
+    return address / kMaxQueuePairs % kMaxWorkers;
+  }
+
+  // Raised while the worker sleeps: a peer must then write to its pipe as well.
+  alignas(2 * kCacheLine) std::atomic<std::uint32_t> armed;
+  std::int32_t pipe_number;
+  std::uint64_t pipe_inode;
   alignas(kCacheLine) std::atomic<std::uint64_t> groups;
   alignas(kCacheLine) std::array<std::atomic<std::uint64_t>, kMaxQueuePairs / 64> words;
 };
@@ -48,8 +59,9 @@ struct Inbox {
 
   static constexpr std::uint32_t kBellIndex = 0;
 
-  alignas(kCacheLine) std::atomic<std::uint32_t> open;       // the slots have memory behind them
-  std::atomic<std::uint32_t> resting;                        // the next writer must ring the bell
+  alignas(kCacheLine) std::atomic<std::uint32_t> open;  // the slots have memory behind them
+  std::atomic<std::uint32_t> resting;                   // the next writer must ring the bell
+  std::uint32_t bell_address;
   alignas(2 * kCacheLine) std::atomic<std::int32_t> writer;  // the lock: its holder's process id
   std::atomic<std::uint64_t> written;
   std::atomic<std::uint64_t> taken_seen;  // spares writers a look at `taken`
@@ -72,12 +84,10 @@ struct ShmSegmentLayout {
   std::uint64_t own_address;  // of this structure in its owner, to probe cross-memory attach
   std::uint64_t probe;        // neighbours write here to probe the other direction
   cm::Gid id;
-  std::uint64_t pipe_inode;
-  std::int32_t pipe_number;
   KeyCipher cipher;
   std::atomic<std::uint32_t> key_count;  // slots that have memory behind them
   LivenessMutex presence;
-  Bell bell;
+  std::array<Bell, kMaxWorkers> bells;
   Inbox inbox;
 };
 

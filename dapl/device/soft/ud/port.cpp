@@ -37,7 +37,7 @@ DatagramPort::DatagramPort(Context& context)
     throw system_failure("finding the adapter's UDP port", errno);
   }
   udp_port_ = bound.port();
-  if (!context.tcp_only) context.home.open_inbox();
+  if (!context.tcp_only) context.home.open_inbox(context.worker);
   rest();
   context.poller.watch_socket(socket_.get(), *this, false);
   try {

@@ -1,5 +1,7 @@
 #include "device/soft/ud/queue_pair.hpp"
 
+#include <mutex>
+
 #include "device/soft/shm/inbox.hpp"
 
 namespace dapple::device::soft {
@@ -7,13 +9,23 @@ namespace {
 
 class SoftAddressHandle final : public AddressHandle {
  public:
-  SoftAddressHandle(const cm::Gid& node, Destination destination)
-      : node_(node), destination_(std::make_shared<Destination>(std::move(destination))) {}
+  SoftAddressHandle(WorkerLock& lock, const cm::Gid& node, Destination destination)
+      : lock_(lock),
+        node_(node),
+        destination_(std::make_shared<Destination>(std::move(destination))) {}
+  SoftAddressHandle(const SoftAddressHandle&) = delete;
+  SoftAddressHandle& operator=(const SoftAddressHandle&) = delete;
+  ~SoftAddressHandle() override {
+    // The worker's poller may be watching the peer.
+    const std::lock_guard guard(lock_);
+    destination_.reset();
+  }
 
   [[nodiscard]] cm::Gid node() const override { return node_; }
   [[nodiscard]] const std::shared_ptr<Destination>& destination() const { return destination_; }
 
  private:
+  WorkerLock& lock_;
   cm::Gid node_;
   std::shared_ptr<Destination> destination_;
 };
@@ -96,7 +108,7 @@ std::unique_ptr<cm::AddressHandle> UdQueuePair::create_address_handle(const cm::
     }
     port_.expect_udp();
   }
-  return std::make_unique<SoftAddressHandle>(remote.gid, std::move(destination));
+  return std::make_unique<SoftAddressHandle>(context_.lock, remote.gid, std::move(destination));
 }
 
 inline void UdQueuePair::describe(const Request& request, DatagramHeader& header) const noexcept {

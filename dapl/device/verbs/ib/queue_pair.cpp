@@ -140,7 +140,6 @@ void IbQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
   } else if ((result.wc_flags & invalidated) != 0) {
     completion.opcode = Opcode::receive_invalidate;
     completion.value = result.invalidated_rkey;
-    domain_.note_invalidated(result.invalidated_rkey);
   }
   if (type_ == cm::QpType::ud) {
     completion.sender_qpn = result.src_qp;

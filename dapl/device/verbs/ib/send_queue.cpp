@@ -168,6 +168,7 @@ DAT_RETURN SendQueue::post_bind(const Bind& bind, std::uint32_t& key) noexcept {
     return failure(DAT_PRIVILEGES_VIOLATION);
   }
   try {
+    const auto guard = domain_.lock_bindings();
     std::list<PendingBind> pending{{window.owner(), nullptr}};
     DAT_RETURN code = DAT_SUCCESS;
     if (region == nullptr || bind.length == 0) {
@@ -277,6 +278,7 @@ void SendQueue::retire(const Entry& entry, std::uint8_t status) noexcept {
   if ((entry.flags & kBind) != 0) {
     window = binds_.front().owner;
     if (Binding* binding = binds_.front().binding.get()) {
+      const auto guard = domain_.lock_bindings();
       --binding->pending;
       // Its key is now unknown, so the window must open nothing.
       if (status != DAT_DTO_SUCCESS) binding->revoke();
@@ -289,7 +291,7 @@ void SendQueue::retire(const Entry& entry, std::uint8_t status) noexcept {
 }
 
 void SendQueue::release_held() noexcept {
-  domain_.port().reactor().note_progress();
+  host_.note_progress();
   try {
     while (!held_.empty() && in_flight() < window_ &&
            issue(held_.front().request.get(), held_.front().destination) == DAT_SUCCESS) {

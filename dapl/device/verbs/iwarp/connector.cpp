@@ -36,14 +36,14 @@ IwarpConnector::~IwarpConnector() {
 
 void IwarpConnector::attend() noexcept {
   constexpr std::chrono::seconds kGrace{1};
-  if (close_abandoned(kGrace)) port_.reactor().later(*this);
+  if (close_abandoned(kGrace)) reactor_.later(*this);
 }
 
 void IwarpConnector::abandon(rdma_cm_id* listener) noexcept {
   Listener& entry = listeners_.find(listener)->second;
   entry.connection = nullptr;
   entry.abandoned_at = Clock::now();
-  port_.reactor().later(*this);
+  reactor_.later(*this);
 }
 
 bool IwarpConnector::close_abandoned(Clock::duration age) noexcept {
@@ -65,8 +65,8 @@ CmOwned<rdma_cm_id> IwarpConnector::create_id(void* context) {
     if (!channel) throw system_failure("opening rdma_cm, which needs the rdma_ucm module", errno);
     // The kernel keeps every listener and connection of a channel for as long as it is open.
     withhold_from_children(channel->fd);
-    port_.reactor().watch(bell.get(), *this);
-    port_.reactor().watch(channel->fd, *this);
+    reactor_.watch(bell.get(), *this);
+    reactor_.watch(channel->fd, *this);
     call_returned_ = std::move(bell);
     channel_ = std::move(channel);
   }

@@ -122,7 +122,7 @@ class IwarpConnection : public boost::intrusive::list_base_hook<
 // The event channel that connections share, and their listeners.
 class IwarpConnector final : private Readable, private Task {
  public:
-  explicit IwarpConnector(Port& port) : port_(port) {}
+  IwarpConnector(Port& port, Reactor& reactor) : port_(port), reactor_(reactor) {}
   IwarpConnector(const IwarpConnector&) = delete;
   IwarpConnector& operator=(const IwarpConnector&) = delete;
   ~IwarpConnector();
@@ -151,6 +151,7 @@ class IwarpConnector final : private Readable, private Task {
   bool close_abandoned(Clock::duration age) noexcept;
 
   Port& port_;
+  Reactor& reactor_;
   LocalAddress local_ = port_.location().traffic.value_or(port_.location().adapter);
   CmOwned<rdma_event_channel> channel_;
   Descriptor call_returned_;  // an eventfd

@@ -10,7 +10,7 @@ namespace dapple::device::verbs {
 IwarpQueuePair::IwarpQueuePair(Domain& domain, IwarpConnector& connector, const QueuePairSpec& spec)
     : QueuePairBase(domain, spec, IwarpRequestQueue::slots_for(domain.port(), spec)),
       connector_(connector),
-      socket_(port_.reactor(), *this),
+      socket_(worker_.reactor(), *this),
       requests_(*this, socket_, domain, spec),
       connection_(connector, *this) {
   if (shared_ != nullptr) shared_->attach(hardware()->qp_num, *this);
@@ -101,7 +101,7 @@ void IwarpQueuePair::open_step() noexcept {
 
 void IwarpQueuePair::on_attached() noexcept {
   attached_ = could_receive_ = true;
-  port_.reactor().note_progress();
+  note_progress();
   open_step();
 }
 
@@ -293,7 +293,7 @@ void IwarpQueuePair::stop_hardware() noexcept {
 void IwarpQueuePair::announce_end() noexcept {
   if (std::exchange(announced_end_, true)) return;
   if (!peer_end_deadline_ || !failed_) return socket_.send(ControlKind::closed, messages_received_);
-  port_.read_events();
+  worker_.read_events();
   const bool not_my_read = !requests_.has_reads() || refused_request_ || failed_read_response_;
   socket_.send(ControlKind::failed, messages_received_,
                not_my_read ? ControlMessage::kNotMyRead : 0);
@@ -315,7 +315,7 @@ void IwarpQueuePair::shut_down() noexcept {
   stop_hardware();
   announce_end();
   socket_.close();
-  if (peer_end_ == PeerEnd::failed) port_.read_events();
+  if (peer_end_ == PeerEnd::failed) worker_.read_events();
   requests_.abandon(peer_messages_received_, peer_refused_request());
   flush_remaining_receives();
 }

@@ -274,7 +274,7 @@ void IwarpRequestQueue::release_held() noexcept {
   try {
     for (; !held_.empty() && can_issue(held_.front().get()); held_.pop_front()) {
       issue(held_.front().get());
-      domain_.port().reactor().note_progress();
+      host_.note_progress();
     }
   } catch (const std::exception&) {
     post_exception();

@@ -6,7 +6,7 @@ void IwarpSharedQueue::distribute() noexcept {
   if (!bank_.has_claims() || !bank_.distribute(in_hardware())) return;
   last_checked_ = std::chrono::steady_clock::now();
   recall_deadline_ = last_checked_ + port().settings().peer_timeout;
-  port().reactor().later(*this);
+  reactor().later(*this);
 }
 
 void IwarpSharedQueue::attend() noexcept {
@@ -18,7 +18,7 @@ void IwarpSharedQueue::attend() noexcept {
   const auto gap = now - std::exchange(last_checked_, now);
   if (gap > kLongestGap) recall_deadline_ += gap - kLongestGap;
   if (now < recall_deadline_) {
-    port().reactor().later(*this);
+    reactor().later(*this);
   } else {
     bank_.evict_hoarders();
   }

@@ -7,15 +7,17 @@
 #include <cstdint>
 
 #include "base/descriptor.hpp"
+#include "base/stdio_guard.hpp"
 
-namespace dapple::core {
+namespace dapple {
 
-// An eventfd. It is used under the adapter's lock, so its calls must not be cancellation points.
+// An eventfd. It is used under locks, so its calls must not be cancellation points.
 class Doorbell {
  public:
   Doorbell()
-      : descriptor_(Descriptor::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                                        "creating an event descriptor")) {}
+      : descriptor_(Descriptor::checked(
+            above_stdio([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }),
+            "creating an event descriptor")) {}
 
   [[nodiscard]] int descriptor() const noexcept { return descriptor_.get(); }
   void ring() const noexcept {
@@ -31,4 +33,4 @@ class Doorbell {
   Descriptor descriptor_;
 };
 
-}  // namespace dapple::core
+}  // namespace dapple

@@ -1,0 +1,10 @@
+#include "core/pz.hpp"
+
+#include "core/adapter.hpp"
+
+namespace dapple::core {
+
+ProtectionZone::ProtectionZone(Adapter& adapter)
+    : Object(adapter, kKind), zone_(adapter.device().create_zone()) {}
+
+}  // namespace dapple::core
