@@ -15,8 +15,10 @@ Lane::Lane(Node& node, const Rules& rules, const SharedQueue* shared_queue, unsi
       objects_{rules, Memory(node, rules, planner_, end), shared_queue, {}, {}} {
   Endpoint evds = node.dispatchers(512);
   if (one_evd) evds.receives = evds.requests;
-  objects_.rc = node.sibling(evds, rc_attributes(static_cast<DAT_COUNT>(rules.max_steps)),
-                             shared_queue != nullptr ? shared_queue->handle() : nullptr);
+  DAT_EP_ATTR attributes = rc_attributes(static_cast<DAT_COUNT>(rules.max_steps));
+  attributes.request_completion_flags = DAT_COMPLETION_UNSIGNALLED_FLAG;
+  objects_.rc =
+      node.sibling(evds, attributes, shared_queue != nullptr ? shared_queue->handle() : nullptr);
   if (rules.datagrams) objects_.ud = node.sibling(evds, ud_attributes());
   if (rules.windows) {
     for (DAT_RMR_HANDLE& window : objects_.windows) ok(dat_rmr_create_for_ep(node.pz, &window));
