@@ -15,7 +15,10 @@ static_assert(!std::is_copy_constructible_v<Adapter> && !std::is_copy_constructi
               !std::is_copy_constructible_v<Listener> && !std::is_copy_constructible_v<Connection>);
 
 struct Connected : TwoAdapters {
-  Connected() { connect(); }
+  Connected() {
+    open_to_peers(remote.data(), remote.size());
+    connect();
+  }
 
   void connect() {
     Outcome accepted;

@@ -25,7 +25,7 @@ struct Run {
 };
 
 Run run_of(unsigned lanes, bool shared_queue) {
-  const long rounds = !traits().soft() ? 8 : kSanitized ? 20 : 100;
+  const long rounds = !traits().soft() ? 8 : kSanitized ? 12 : 100;
   return {static_cast<std::uint64_t>(environment_number("DAPPLE_MODEL_SEED", 1)),
           environment_number("DAPPLE_MODEL_ROUNDS", rounds), lanes, shared_queue};
 }

@@ -6,10 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#if defined(__SANITIZE_THREAD__)
-extern "C" void AnnotateBenignRaceSized(const char* file, int line, const volatile void* memory,
-                                        std::size_t size, const char* description);
-#endif
+#include "support/process.hpp"
 
 namespace dapple::test {
 
@@ -185,11 +182,7 @@ Buffer Node::patterned(std::size_t size, std::uint64_t seed, Where where) {
 }
 
 Buffer Node::register_memory(Bytes bytes, unsigned rights, DAT_PZ_HANDLE in, Where where) const {
-#if defined(__SANITIZE_THREAD__)
-  // Programs spin on registered memory, and what orders the other accesses to it passes through
-  // two mappings of shared memory, which the sanitizer cannot follow.
-  AnnotateBenignRaceSized(__FILE__, __LINE__, bytes.data(), bytes.size(), "registered memory");
-#endif
+  open_to_peers(bytes.data(), bytes.size());
   Buffer result{bytes.data(), bytes.size()};
   DAT_REGION_DESCRIPTION region{};
   region.for_va = bytes.data();

@@ -5,6 +5,11 @@
 #include <cstddef>
 #include <string>
 
+#if defined(__SANITIZE_THREAD__)
+extern "C" void AnnotateBenignRaceSized(const char* file, int line, const volatile void* memory,
+                                        std::size_t size, const char* description);
+#endif
+
 namespace dapple::test {
 
 #if defined(__SANITIZE_THREAD__)
@@ -17,6 +22,14 @@ inline constexpr bool kSanitized = true;
 #else
 inline constexpr bool kSanitized = kThreadSanitizer;
 #endif
+
+// Programs spin on memory that peers write, and what orders the other accesses to it passes through
+// a socket or two mappings of shared memory. ThreadSanitizer can follow neither.
+inline void open_to_peers([[maybe_unused]] const void* memory, [[maybe_unused]] std::size_t size) {
+#if defined(__SANITIZE_THREAD__)
+  AnnotateBenignRaceSized(__FILE__, __LINE__, memory, size, "registered memory");
+#endif
+}
 
 // Moves the calling thread to a new network with only loopback. False without the privilege.
 bool enter_private_network();
