@@ -19,7 +19,7 @@ function(dapple_fuzzer name runs)
     "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/dapl" "${PROJECT_SOURCE_DIR}/dat/include")
   target_compile_options(${target} PRIVATE ${sanitize} -O1 -g -UNDEBUG)
   target_link_options(${target} PRIVATE ${sanitize})
-  target_link_libraries(${target} PRIVATE Boost::headers Threads::Threads)
+  target_link_libraries(${target} PRIVATE base)
   add_dependencies(fuzzers ${target})
   add_test(NAME ${target} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run" $<TARGET_FILE:${target}>
     "${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name}.txt" -runs=${runs})

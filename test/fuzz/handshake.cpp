@@ -9,6 +9,7 @@
 namespace {
 
 using namespace dapple::cm;
+using dapple::Address;
 
 // Checks the order of transitions and the range of what they are given.
 class CheckedQueuePair final : public QueuePair {
