@@ -15,9 +15,10 @@ add_subdirectory(dapl)
 add_subdirectory(tools)
 add_subdirectory(examples)
 
-option(BUILD_TESTING "Build the tests" ON)
+option(BUILD_TESTING "Build the tests and the benchmarks" ON)
 if(BUILD_TESTING)
   enable_testing()
+  add_subdirectory(tools/bench)
   add_subdirectory(test)
 endif()
 

@@ -5,7 +5,7 @@ find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS program_options)
 # Only timed loops take the build's full optimisation. Elsewhere it would just cost build time.
 set(light_optimisation $<$<NOT:$<CONFIG:Debug>>:-O1>)
 
-add_library(tool_support STATIC cli/text.cpp link/child.cpp link/socket.cpp perf/pinning.cpp)
+add_library(tool_support STATIC cli/text.cpp cli/child.cpp net/socket.cpp perf/pinning.cpp)
 target_include_directories(tool_support PUBLIC .)
 target_link_libraries(tool_support PUBLIC Boost::headers Threads::Threads)
 target_compile_options(tool_support PRIVATE ${light_optimisation})
@@ -21,7 +21,7 @@ add_executable(dapple
   inspect/probe.cpp inspect/rdma_checks.cpp inspect/setup_checks.cpp
   ping/client.cpp ping/ping.cpp ping/server.cpp
   cli/command.cpp cli/json.cpp
-  link/adapter.cpp link/endpoint.cpp
+  cli/adapter.cpp net/endpoint.cpp
   perf/control.cpp perf/perf.cpp perf/plan.cpp perf/session.cpp)
 file(RELATIVE_PATH libraries_from_command "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 target_compile_definitions(dapple PRIVATE
@@ -29,8 +29,3 @@ target_compile_definitions(dapple PRIVATE
 target_compile_options(dapple PRIVATE ${light_optimisation})
 target_link_libraries(dapple PRIVATE tool_timed_loops dat_conf Boost::program_options ${CMAKE_DL_LIBS})
 dapple_strict(dapple)
-
-# For scripts/bench; not installed.
-add_executable(bare_limits limits/main.cpp)
-target_link_libraries(bare_limits PRIVATE tool_support)
-dapple_strict(bare_limits)

@@ -1,4 +1,5 @@
-dapple_test_program(cpp_tests checksum.cpp connection_test.cpp datagram_test.cpp stream_test.cpp)
+dapple_test_program(cpp_tests checksum.cpp connection_test.cpp datagram_test.cpp stream_test.cpp
+  threads_test.cpp)
 target_link_libraries(cpp_tests PRIVATE dat2)
 add_dependencies(cpp_tests dapple_provider)
 # A gibibyte goes through it twice.
@@ -9,10 +10,6 @@ if(DAPPLE_SANITIZE STREQUAL thread)
   # Asio's fences add nothing to the lock that its handlers pass through, and GCC warns of each.
   target_compile_definitions(cpp_tests PRIVATE BOOST_ASIO_DISABLE_FENCED_BLOCK)
 endif()
-
-add_executable(cpp_bench bench.cpp bench_raw.cpp)
-target_link_libraries(cpp_bench PRIVATE dat2 Boost::headers Threads::Threads)
-dapple_strict(cpp_bench)
 
 # The programs open the default adapter, so DAPL_DEVICE puts them on each device in turn.
 set(link_shm "soft 1 netdev=lo")
@@ -49,7 +46,8 @@ foreach(device rxe0 siw0)
                     COMMAND cpp_tests)
 endforeach()
 dapple_guest_test(NAME cpp-beside-rstream ENVIRONMENT ROUNDS=1
-  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/beside-rstream" $<TARGET_FILE:cpp_bench> rxe0 192.0.2.1)
+  COMMAND "${PROJECT_SOURCE_DIR}/tools/bench/beside-rstream"
+          $<TARGET_FILE:cpp_bench> rxe0 192.0.2.1)
 
 # The program at the top of the manual's page is the one that is built and run above.
 add_test(NAME cpp-manual WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" COMMAND sh -c

@@ -47,7 +47,7 @@ if(NOT DAPPLE_SANITIZE)
     COMMAND injection_test --run_test=injection/any_send_may_fail)
 endif()
 
-add_executable(scale_bench scale_bench.cpp)
+add_executable(scale_bench "${PROJECT_SOURCE_DIR}/tools/bench/scale_bench.cpp")
 target_link_libraries(scale_bench PRIVATE test_support)
 add_dependencies(scale_bench dapple_provider)
 add_test(NAME faults.scale COMMAND scale_bench 1000 200)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from harness import BUILD, ROOT, ToolTest, main
 
-sys.path.insert(0, str(ROOT / "scripts"))
+sys.path.insert(0, str(ROOT / "tools/bench"))
 
 from benchlib.ballast import Ballast  # noqa: E402
 from benchlib.contestants import Ucx  # noqa: E402

@@ -11,10 +11,11 @@
 #include <map>
 #include <tuple>
 
+#include "cli/adapter.hpp"
+#include "cli/child.hpp"
 #include "cli/text.hpp"
 #include "inspect/installation.hpp"
-#include "link/adapter.hpp"
-#include "link/child.hpp"
+#include "net/endpoint.hpp"
 
 namespace dapple::tool {
 namespace {
@@ -45,21 +46,21 @@ std::string captured_text(const File& file) {
   return text;
 }
 
-json::object adapter_facts(const Adapter& adapter) {
+json::object adapter_facts(const Device& adapter) {
   json::array features;
   for (const auto& feature : kFeatureAttributes) {
     if (adapter.announces(feature.second)) features.emplace_back(feature.first);
   }
-  if (adapter.has_shared_receive_queues()) features.emplace_back("srq");
+  if (adapter.has_srq()) features.emplace_back("srq");
   // Stock reports windows that it cannot make, and only Dapple names its transport.
   const std::string transport = adapter.attribute(DAPPLE_ATTR_TRANSPORT);
   if (adapter.limits().max_rmrs > 0 && !transport.empty()) features.emplace_back("rmr");
-  return {{"provider", adapter.provider()},
+  return {{"provider", provider_of(adapter)},
           {"device", adapter.attribute("DAT_IB_DEVICE_NAME")},
           {"port", adapter.attribute("DAT_IB_PORT_NUMBER")},
           {"transport", transport},
           {"state", adapter.attribute("DAT_IB_PORT_STATUS")},
-          {"address", adapter.address().text()},
+          {"address", address_of(adapter).text()},
           {"gid", adapter.attribute("DAT_IB_GID")},
           {"mtu", adapter.mtu()},
           {"features", std::move(features)}};
@@ -170,7 +171,7 @@ std::vector<Probe> probe_entries(const std::vector<dat::Entry>& entries) {
       continue;
     }
     probes.push_back(probe_with(entry, [&] {
-      return adapter_facts(Adapter(entry.name, {entry.major, entry.minor, entry.thread_safe}));
+      return adapter_facts(Device(entry.name, {entry.major, entry.minor, entry.thread_safe}));
     }));
   }
   return probes;
@@ -180,7 +181,7 @@ Probe probe_device(const dat::Entry& entry) {
   return probe_with(entry, [&] {
     // Empty would mean "not set".
     setenv("DAPL_DEVICE", entry.instance_data.empty() ? "auto" : entry.instance_data.c_str(), 1);
-    return adapter_facts(Adapter(entry.name));
+    return adapter_facts(Device(entry.name));
   });
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "cli/json.hpp"
-#include "link/socket.hpp"
+#include "net/socket.hpp"
 
 namespace dapple::tool {
 

@@ -3,10 +3,10 @@
 #include <iomanip>
 #include <iostream>
 
+#include "cli/child.hpp"
 #include "cli/command.hpp"
 #include "cli/json.hpp"
 #include "cli/text.hpp"
-#include "link/child.hpp"
 #include "perf/pinning.hpp"
 #include "perf/plan.hpp"
 #include "perf/session.hpp"
@@ -71,16 +71,16 @@ void print_result(const Trial& trial, const Measurement& result) {
   print_perf_row(trial_label(trial), cells, note);
 }
 
-void print_heading(const Adapter& adapter, const std::string& peer) {
+void print_heading(const Device& adapter, const std::string& peer) {
   std::cout << printable(concat("Adapter ", adapter.name(), " (device ",
                                 adapter.attribute("DAT_IB_DEVICE_NAME"), "), to ", peer, "."))
             << "\nLatency is one way, but for a read it is the whole operation.\n\n";
   print_perf_row("", {"size", "median us", "99% us", "messages/s", "MiB/s"}, "");
 }
 
-void print_report(const Adapter& adapter, const std::string& host, json::array rows) {
+void print_report(const Device& adapter, const std::string& host, json::array rows) {
   print_json(json::object{{"adapter", adapter.name()},
-                          {"provider", adapter.provider()},
+                          {"provider", provider_of(adapter)},
                           {"device", adapter.attribute("DAT_IB_DEVICE_NAME")},
                           {"peer", host.empty() ? json::value() : json::value(host)},
                           {"results", std::move(rows)}});
@@ -104,8 +104,8 @@ json::array run_trials(const std::vector<Trial>& trials, bool as_json, const Met
   return rows;
 }
 
-void lead_trials(const Adapter& adapter, Control& control, const Plan& plan,
-                 const std::string& host, bool as_json) {
+void lead_trials(const Device& adapter, Control& control, const Plan& plan, const std::string& host,
+                 bool as_json) {
   PerfClient client(adapter, control, plan.server_cpu());
   const std::vector<Trial> trials = plan.trials(client.max_datagram());
   if (!as_json) print_heading(adapter, host.empty() ? "a second process on this host" : host);
@@ -135,7 +135,7 @@ void perf_on_this_host(const std::string& name, const Plan& plan, bool as_json) 
       // An adapter that does not open should say so once, so the client goes first.
       control.receive();
       if (const auto cpu = plan.server_cpu()) pin_to_cpu(*cpu);
-      serve_perf(Adapter(name), control);
+      serve_perf(open_active(name), control);
       return 0;
     } catch (const std::exception& error) {
       control.report_failure(error.what());
@@ -145,16 +145,14 @@ void perf_on_this_host(const std::string& name, const Plan& plan, bool as_json) 
   ends.second = File();
   Control control(std::move(ends.first));
   if (const auto cpu = plan.own_cpu()) pin_to_cpu(*cpu);
-  const Adapter adapter(name);
-  adapter.require_active_port();
+  const Device adapter = open_active(name);
   control.send({});
   lead_trials(adapter, control, plan, "", as_json);
   server.finish(kPeerPatience);
 }
 
 void perf_in_threads(const std::string& name, const Plan& plan, bool as_json) {
-  const Adapter adapter(name);
-  adapter.require_active_port();
+  const Device adapter = open_active(name);
   if (!as_json) print_heading(adapter, "itself");
   json::array rows = run_trials(plan.trials(0), as_json, [&](const Trial& trial, const auto&) {
     return measure_threads(adapter, trial, plan.amount(), plan.cpus());
@@ -162,10 +160,11 @@ void perf_in_threads(const std::string& name, const Plan& plan, bool as_json) {
   if (as_json) print_report(adapter, "", std::move(rows));
 }
 
-void perf_server(const Adapter& adapter, std::uint16_t port) {
-  File listener = listen_socket(adapter.address(), port);
+void perf_server(const Device& adapter, std::uint16_t port) {
+  File listener = listen_socket(address_of(adapter), port);
   complain(concat("waiting for: dapple perf ",
-                  port == kPerfPort ? "" : concat("--port ", port, " "), adapter.address().text()));
+                  port == kPerfPort ? "" : concat("--port ", port, " "),
+                  address_of(adapter).text()));
   Control control(accept_socket(listener));
   listener = File();
   telling_peer(control, [&] { serve_perf(adapter, control); });
@@ -208,14 +207,13 @@ int perf_main(const Arguments& arguments) {
     return 0;
   }
   if (const auto cpu = plan.own_cpu()) pin_to_cpu(*cpu);
-  const Adapter adapter(name);
-  adapter.require_active_port();
+  const Device adapter = open_active(name);
   if (listening) {
     perf_server(adapter, port);
     return 0;
   }
   const std::string& host = arguments.operands.front();
-  Control control(reach_server(Address::resolve(host, adapter.address().family()), port));
+  Control control(reach_server(Address::resolve(host, address_of(adapter).family()), port));
   try {
     telling_peer(control,
                  [&] { lead_trials(adapter, control, plan, host, arguments.has("json")); });

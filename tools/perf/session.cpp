@@ -28,7 +28,7 @@ json::object encode_trial(const Trial& trial) {
                        {"window", trial.window},
                        {"signal_all", trial.signal_all},
                        {"wait", trial.wait},
-                       {"allocator", trial.memory == Memory::kDapple}};
+                       {"allocator", trial.memory == Memory::provider}};
   if (trial.target_mode) message["target_mode"] = static_cast<int>(*trial.target_mode);
   return message;
 }
@@ -46,7 +46,7 @@ Trial decode_trial(const json::object& message) {
           static_cast<std::uint32_t>(number_field(message, "window", 1, kLargestWindow)),
           flag_field(message, "signal_all"),
           flag_field(message, "wait"),
-          flag_field(message, "allocator") ? Memory::kDapple : Memory::kMalloc,
+          flag_field(message, "allocator") ? Memory::provider : Memory::heap,
           decode_target_mode(message)};
 }
 
@@ -140,7 +140,7 @@ Request await_request(const Listener& listener, Control& control) {
   throw std::runtime_error("the client did not connect");
 }
 
-void serve_trial(const Adapter& adapter, const Listener& listener, Control& control,
+void serve_trial(const Device& adapter, const Listener& listener, Control& control,
                  const json::object& order) {
   const Trial trial = decode_trial(order);
   bool round_over = false;
@@ -166,12 +166,12 @@ void serve_trial(const Adapter& adapter, const Listener& listener, Control& cont
 
 }  // namespace
 
-PerfClient::PerfClient(const Adapter& adapter, Control& control, std::optional<unsigned> server_cpu)
+PerfClient::PerfClient(const Device& adapter, Control& control, std::optional<unsigned> server_cpu)
     : adapter_(adapter), control_(control) {
   json::object hello{{"dapple_perf", kPerfProtocol}};
   if (server_cpu) hello["cpu"] = *server_cpu;
   const json::object reply = control_.ask(hello);
-  server_ = Address::resolve(text_field(reply, "address"), adapter.address().family());
+  server_ = Address::resolve(text_field(reply, "address"), address_of(adapter).family());
   qualifier_ = number_field(reply, "qualifier", 0, kAny64);
   const auto theirs = static_cast<std::uint32_t>(number_field(reply, "max_datagram", 0, kAny32));
   max_datagram_ = std::min(adapter.max_datagram(), theirs);
@@ -212,7 +212,7 @@ Measurement PerfClient::measure(const Trial& trial, const Amount& amount,
 
 void PerfClient::finish() { control_.ask({{"finished", true}}); }
 
-void serve_perf(const Adapter& adapter, Control& control) {
+void serve_perf(const Device& adapter, Control& control) {
   const json::object hello = control.receive();
   if (number_field(hello, "dapple_perf", 0, kAny64) != kPerfProtocol) {
     throw std::runtime_error("the two sides are different versions of dapple perf");
@@ -220,8 +220,8 @@ void serve_perf(const Adapter& adapter, Control& control) {
   if (hello.contains("cpu")) {
     pin_to_cpu(static_cast<unsigned>(number_field(hello, "cpu", 0, CPU_SETSIZE - 1)));
   }
-  const Listener listener(adapter, std::nullopt);
-  json::object order = control.ask({{"address", adapter.address().text()},
+  const Listener listener(adapter, 0);
+  json::object order = control.ask({{"address", address_of(adapter).text()},
                                     {"qualifier", listener.qualifier()},
                                     {"max_datagram", adapter.max_datagram()},
                                     {"target_modes", true}});

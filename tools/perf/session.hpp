@@ -6,7 +6,7 @@
 #include <functional>
 #include <optional>
 
-#include "link/endpoint.hpp"
+#include "net/endpoint.hpp"
 #include "perf/control.hpp"
 #include "perf/trial.hpp"
 
@@ -33,7 +33,7 @@ struct Measurement {
 
 class PerfClient {
  public:
-  PerfClient(const Adapter& adapter, Control& control, std::optional<unsigned> server_cpu);
+  PerfClient(const Device& adapter, Control& control, std::optional<unsigned> server_cpu);
 
   // The largest datagram that both sides take, or 0 if either has no UD.
   [[nodiscard]] std::uint32_t max_datagram() const { return max_datagram_; }
@@ -43,7 +43,7 @@ class PerfClient {
   void finish();
 
  private:
-  const Adapter& adapter_;
+  const Device& adapter_;
   Control& control_;
   Address server_;
   DAT_CONN_QUAL qualifier_ = 0;
@@ -52,6 +52,6 @@ class PerfClient {
 };
 
 // Serves one client until it finishes.
-void serve_perf(const Adapter& adapter, Control& control);
+void serve_perf(const Device& adapter, Control& control);
 
 }  // namespace dapple::tool

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cli/text.hpp"
+#include "net/pattern.hpp"
 #include "perf/pinning.hpp"
 
 namespace dapple::tool {
@@ -19,23 +20,23 @@ using Instant = std::chrono::steady_clock::time_point;
 // Both ends of one connection, each with its own EVDs. Threads share no cache line of it.
 class alignas(128) LoopbackStream {
  public:
-  LoopbackStream(const Adapter& adapter, const Listener& listener, const Trial& trial)
+  LoopbackStream(const Device& adapter, const Listener& listener, const Trial& trial)
       : window_(trial.window),
         signal_interval_(trial.signal_interval()),
-        outbox_(adapter, trial.size, trial.memory),
-        inbox_(adapter, trial.size, trial.memory),
+        outbox_(adapter, trial.size, DAT_MEM_PRIV_ALL_FLAG, trial.memory),
+        inbox_(adapter, trial.size, DAT_MEM_PRIV_ALL_FLAG, trial.memory),
         sender_(adapter, {false, trial.size, window_, 1}),
         receiver_(adapter, {false, trial.size, 1, window_}),
-        source_(outbox_.local()),
-        sink_(inbox_.local()) {
+        source_(outbox_.whole()),
+        sink_(inbox_.whole()) {
     fill_pattern(outbox_.bytes(), trial.size);
-    for (std::uint32_t i = 0; i < window_; ++i) receiver_.receive(&sink_, cookie_of(0));
+    for (std::uint32_t i = 0; i < window_; ++i) receiver_.receive(&sink_, cookie(0));
     auto accepted = std::async(std::launch::async, [&] {
       if (const auto request = listener.next(kPeerPatience)) {
         receiver_.accept(*request, kPeerPatience);
       }
     });
-    sender_.connect(adapter.address(), listener.qualifier(), "", kPeerPatience);
+    sender_.connect(address_of(adapter), listener.qualifier(), "", kPeerPatience);
     accepted.get();
   }
 
@@ -77,7 +78,7 @@ class alignas(128) LoopbackStream {
     while (posted_ < allowed) {
       const bool signalled = ++unsignalled_ == signal_interval_;
       if (signalled) unsignalled_ = 0;
-      sender_.send(&source_, cookie_of(++posted_),
+      sender_.send(&source_, cookie(++posted_),
                    signalled ? DAT_COMPLETION_DEFAULT_FLAG : DAT_COMPLETION_SUPPRESS_FLAG);
     }
     DAT_EVENT event;
@@ -85,7 +86,7 @@ class alignas(128) LoopbackStream {
     while (take(receiver_, event)) {
       ++received_;
       received_bytes_ += completion.transfered_length;
-      receiver_.receive(&sink_, cookie_of(0));
+      receiver_.receive(&sink_, cookie(0));
     }
     while (take(sender_, event)) finished_ = completion.user_cookie.as_64;
   }
@@ -101,8 +102,8 @@ class alignas(128) LoopbackStream {
 
   std::uint32_t window_;
   std::uint32_t signal_interval_;
-  Buffer outbox_;
-  Buffer inbox_;
+  Region outbox_;
+  Region inbox_;
   Endpoint sender_;
   Endpoint receiver_;
   DAT_LMR_TRIPLET source_;
@@ -141,9 +142,9 @@ ThreadRun run_thread(LoopbackStream& stream, const Amount& amount, std::optional
 
 }  // namespace
 
-Measurement measure_threads(const Adapter& adapter, const Trial& trial, const Amount& amount,
+Measurement measure_threads(const Device& adapter, const Trial& trial, const Amount& amount,
                             std::span<const unsigned> cpus) {
-  const Listener listener(adapter, std::nullopt);
+  const Listener listener(adapter, 0);
   std::list<LoopbackStream> streams;
   while (streams.size() < trial.threads) streams.emplace_back(adapter, listener, trial);
 

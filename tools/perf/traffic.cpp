@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "cli/text.hpp"
+#include "net/pattern.hpp"
 
 namespace dapple::tool {
 namespace {
@@ -18,18 +19,20 @@ constexpr std::uint32_t kFewestReceives = 64;
 constexpr std::uint64_t kWritesPerPhase = 16;
 constexpr std::chrono::microseconds kPhaseTime{250};  // where it cannot count the operations
 // The pattern has only odd bytes.
-constexpr unsigned char kEndMarker = 2;
+constexpr std::byte kEndMarker{2};
 
 std::uint32_t receive_depth(const Trial& trial) {
   return trial.stream ? std::max(kFewestReceives, 2 * trial.window) : kFewestReceives;
 }
 
 // The last byte of each write in a ping-pong: never 0, and never the same twice running.
-unsigned char next_marker(unsigned char marker) { return marker == 1 ? 2 : 1; }
+std::byte next_marker(std::byte marker) {
+  return marker == std::byte{1} ? std::byte{2} : std::byte{1};
+}
 
 }  // namespace
 
-Traffic::Traffic(const Adapter& adapter, const Trial& trial, Side side,
+Traffic::Traffic(const Device& adapter, const Trial& trial, Side side,
                  std::function<bool()> interrupted)
     : trial_(trial),
       side_(side),
@@ -40,22 +43,25 @@ Traffic::Traffic(const Adapter& adapter, const Trial& trial, Side side,
       signal_interval_(trial.signal_interval()),
       credit_batch_(std::max(1U, trial.window / 4)),
       interrupted_(std::move(interrupted)),
-      outbox_(adapter, trial.size, trial.memory),
-      inbox_(adapter, trial.size + payload_offset(trial.datagram()), trial.memory),
+      outbox_(adapter, trial.size, DAT_MEM_PRIV_ALL_FLAG, trial.memory),
+      inbox_(adapter, trial.size + payload_offset(trial.datagram()), DAT_MEM_PRIV_ALL_FLAG,
+             trial.memory),
       endpoint_(adapter, {trial.datagram(), trial.size, trial.window, receive_depth(trial)}),
-      source_(outbox_.local()),
-      sink_(inbox_.local()),
+      source_(outbox_.whole()),
+      sink_(inbox_.whole()),
       until_signal_(signal_interval_) {
   fill_pattern(outbox_.bytes(), trial.size);
   last_pattern_byte_ = outbox_.bytes().back();
-  for (std::uint32_t i = 0; i < receive_depth(trial); ++i) endpoint_.receive(&sink_, cookie_of(0));
+  for (std::uint32_t i = 0; i < receive_depth(trial); ++i) endpoint_.receive(&sink_, cookie(0));
 }
 
-const Buffer& Traffic::exposed_buffer() const {
+const Region& Traffic::exposed_buffer() const {
   return trial_.operation == Operation::kRead ? outbox_ : inbox_;
 }
 
-DAT_RMR_TRIPLET Traffic::exposed() const { return exposed_buffer().remote(); }
+DAT_RMR_TRIPLET Traffic::exposed() const {
+  return {exposed_buffer().address(), trial_.size, exposed_buffer().remote_key()};
+}
 
 // Posting and waiting. These are inlined into the loops, so that a loop calls nothing but DAT.
 
@@ -68,15 +74,15 @@ DAT_RMR_TRIPLET Traffic::exposed() const { return exposed_buffer().remote(); }
 
 [[gnu::always_inline]] inline void Traffic::post_payload() {
   const DAT_COMPLETION_FLAGS flags = number_request();
-  const DAT_DTO_COOKIE cookie = cookie_of(posted_);
+  const DAT_DTO_COOKIE request = cookie(posted_);
   if (trial_.operation == Operation::kWrite) {
-    check(dat_ep_post_rdma_write(endpoint_.handle(), 1, &source_, cookie, &target_, flags),
+    check(dat_ep_post_rdma_write(endpoint_.handle(), 1, &source_, request, &target_, flags),
           "post an RDMA write");
   } else if (trial_.operation == Operation::kRead) {
-    check(dat_ep_post_rdma_read(endpoint_.handle(), 1, &sink_, cookie, &target_, flags),
+    check(dat_ep_post_rdma_read(endpoint_.handle(), 1, &sink_, request, &target_, flags),
           "post an RDMA read");
   } else {
-    endpoint_.send(&source_, cookie, flags);
+    endpoint_.send(&source_, request, flags);
   }
 }
 
@@ -105,11 +111,10 @@ DAT_RMR_TRIPLET Traffic::exposed() const { return exposed_buffer().remote(); }
             ? dat_evd_wait(endpoint_.completions(), kPeerCheckInterval.count(), 1, &event, &more)
             : dat_evd_dequeue(endpoint_.completions(), &event);
     if (status == DAT_SUCCESS) break;
-    const DAT_RETURN type = DAT_GET_TYPE(status);
-    if (type == DAT_QUEUE_EMPTY) {
+    if (DAT_GET_TYPE(status) == DAT_QUEUE_EMPTY) {
       if (polls % kPollsPerClockRead != 0) continue;
-    } else if (type != DAT_TIMEOUT_EXPIRED && type != DAT_INTERRUPTED_CALL) {
-      throw_status(status, "take a completion");
+    } else if (!detail::may_wait_again(status)) {
+      check(status, "take a completion");
     }
     if (!keep_waiting(stall, may_be_lost)) return false;
   }
@@ -130,7 +135,7 @@ DAT_RMR_TRIPLET Traffic::exposed() const { return exposed_buffer().remote(); }
 }
 
 [[gnu::always_inline]] inline void Traffic::repost_receive() {
-  for (; reposted_ < received_; ++reposted_) endpoint_.receive(&sink_, cookie_of(0));
+  for (; reposted_ < received_; ++reposted_) endpoint_.receive(&sink_, cookie(0));
 }
 
 [[gnu::always_inline]] inline void Traffic::poll_event() {
@@ -141,8 +146,8 @@ DAT_RMR_TRIPLET Traffic::exposed() const { return exposed_buffer().remote(); }
   record(event);
 }
 
-[[gnu::always_inline]] inline void Traffic::await_marker(unsigned char marker, bool polling) {
-  const volatile unsigned char* flag = &exposed_buffer().bytes().back();
+[[gnu::always_inline]] inline void Traffic::await_marker(std::byte marker, bool polling) {
+  const volatile std::byte* flag = &exposed_buffer().bytes().back();
   const std::uint32_t looks_per_clock_read = polling ? kPollsPerClockRead : kLoadsPerClockRead;
   Stall stall;
   for (std::uint32_t looks = 1; *flag != marker; ++looks) {
@@ -155,8 +160,7 @@ DAT_RMR_TRIPLET Traffic::exposed() const { return exposed_buffer().remote(); }
   std::atomic_thread_fence(std::memory_order_acquire);
 }
 
-[[gnu::always_inline]] inline void Traffic::await_write(std::uint64_t number,
-                                                        unsigned char marker) {
+[[gnu::always_inline]] inline void Traffic::await_write(std::uint64_t number, std::byte marker) {
   const bool polling = trial_.target_mode == TargetMode::kAlternate
                            ? number / kWritesPerPhase % 2 == 0
                            : trial_.target_mode == TargetMode::kPoll;
@@ -165,7 +169,7 @@ DAT_RMR_TRIPLET Traffic::exposed() const { return exposed_buffer().remote(); }
 
 void Traffic::post_empty() {
   const DAT_COMPLETION_FLAGS flags = number_request();
-  endpoint_.send(nullptr, cookie_of(posted_), flags);
+  endpoint_.send(nullptr, cookie(posted_), flags);
   make_room();
 }
 
@@ -177,7 +181,7 @@ void Traffic::announce_end() {
   DAT_LMR_TRIPLET marker{source_.virtual_address + last, 1, source_.lmr_context};
   const DAT_RMR_TRIPLET flag{target_.virtual_address + last, 1, target_.rmr_context};
   const DAT_COMPLETION_FLAGS flags = number_request();
-  check(dat_ep_post_rdma_write(endpoint_.handle(), 1, &marker, cookie_of(posted_), &flag, flags),
+  check(dat_ep_post_rdma_write(endpoint_.handle(), 1, &marker, cookie(posted_), &flag, flags),
         "post an RDMA write");
   make_room();
 }
@@ -188,7 +192,7 @@ void Traffic::await_end() {
   } else if (trial_.target_mode != TargetMode::kAlternate) {
     await_marker(kEndMarker, trial_.target_mode == TargetMode::kPoll);
   } else {
-    const volatile unsigned char* flag = &exposed_buffer().bytes().back();
+    const volatile std::byte* flag = &exposed_buffer().bytes().back();
     Stall stall;
     for (bool polling = true; *flag != kEndMarker; polling = !polling) {
       const Clock::time_point change = Clock::now() + kPhaseTime;
@@ -246,7 +250,7 @@ Round Traffic::lead_messages(std::uint64_t count, Samples& samples) {
 Round Traffic::lead_writes(std::uint64_t count, Samples& samples) {
   const Clock::time_point start = Clock::now();
   std::uint64_t before = ticks();
-  unsigned char marker = 0;
+  std::byte marker{};
   for (std::uint64_t i = 0; i < count; ++i) {
     outbox_.bytes().back() = marker = next_marker(marker);
     post_payload();
@@ -332,7 +336,7 @@ void Traffic::follow_messages(std::uint64_t count) {
 }
 
 void Traffic::follow_writes(std::uint64_t count) {
-  unsigned char marker = 0;
+  std::byte marker{};
   for (std::uint64_t i = 0; i < count; ++i) {
     marker = next_marker(marker);
     await_write(i, marker);
@@ -361,7 +365,7 @@ void Traffic::prepare() {
   while (dat_evd_dequeue(endpoint_.completions(), &event) == DAT_SUCCESS) record(event);
   repost_receive();
   received_ = received_bytes_ = reposted_ = 0;
-  std::fill(inbox_.bytes().begin(), inbox_.bytes().end(), 0);
+  std::fill(inbox_.bytes().begin(), inbox_.bytes().end(), std::byte{0});
   if (trial_.stream || trial_.operation == Operation::kRead) {
     outbox_.bytes().back() = last_pattern_byte_;  // in place of the end marker
   }
@@ -372,7 +376,7 @@ void Traffic::verify() const {
   const bool both_ways = !trial_.stream && trial_.operation != Operation::kRead;
   if (side_ != destination && !both_ways) return;
 
-  std::span<const unsigned char> payload = inbox_.bytes().last(trial_.size);
+  std::span<const std::byte> payload = inbox_.bytes().last(trial_.size);
   if (trial_.operation == Operation::kSend || trial_.datagram()) {
     if (received_bytes_ != received_ * inbox_.bytes().size()) {
       throw std::runtime_error("a message arrived with the wrong length");

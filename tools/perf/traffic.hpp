@@ -6,7 +6,7 @@
 #include <functional>
 #include <optional>
 
-#include "link/endpoint.hpp"
+#include "net/endpoint.hpp"
 #include "perf/samples.hpp"
 #include "perf/trial.hpp"
 
@@ -28,7 +28,7 @@ class Traffic {
 
   // `interrupted` is asked now and then while nothing arrives. It throws if the peer has failed,
   // and returns true if the round is over.
-  Traffic(const Adapter& adapter, const Trial& trial, Side side, std::function<bool()> interrupted);
+  Traffic(const Device& adapter, const Trial& trial, Side side, std::function<bool()> interrupted);
 
   [[nodiscard]] Endpoint& endpoint() { return endpoint_; }
   // The memory that the peer writes or reads.
@@ -71,10 +71,10 @@ class Traffic {
   bool take_event(bool may_be_lost);
   bool await_receives(std::uint64_t count);
   void poll_event();
-  void await_marker(unsigned char marker, bool polling);
-  void await_write(std::uint64_t number, unsigned char marker);
+  void await_marker(std::byte marker, bool polling);
+  void await_write(std::uint64_t number, std::byte marker);
   void await_end();
-  [[nodiscard]] const Buffer& exposed_buffer() const;
+  [[nodiscard]] const Region& exposed_buffer() const;
   bool keep_waiting(Stall& stall, bool may_be_lost);
 
   Trial trial_;
@@ -83,13 +83,13 @@ class Traffic {
   std::uint32_t signal_interval_;
   std::uint32_t credit_batch_;
   std::function<bool()> interrupted_;
-  Buffer outbox_;
-  Buffer inbox_;
+  Region outbox_;
+  Region inbox_;
   Endpoint endpoint_;
   DAT_LMR_TRIPLET source_;
   DAT_LMR_TRIPLET sink_;
   DAT_RMR_TRIPLET target_{};
-  unsigned char last_pattern_byte_ = 0;
+  std::byte last_pattern_byte_{};
 
   std::uint64_t posted_ = 0;    // the cookie of the latest request; receives have cookie 0
   std::uint64_t finished_ = 0;  // requests up to this cookie are complete

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string_view>
 
+#include "cli/adapter.hpp"
 #include "cli/command.hpp"
-#include "link/adapter.hpp"
 
 namespace dapple::tool {
 
@@ -44,7 +44,7 @@ struct Trial {
   std::uint32_t window = 0;  // requests in flight
   bool signal_all = false;
   bool wait = false;  // dat_evd_wait rather than dat_evd_dequeue
-  Memory memory = Memory::kMalloc;
+  Memory memory = Memory::heap;
   // With none, the targets of a ping-pong only watch, and any other only dequeues.
   std::optional<TargetMode> target_mode;
   std::uint32_t threads = 0;  // in one process, in place of a client and a server

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "cli/text.hpp"
+#include "net/pattern.hpp"
 #include "ping/ping.hpp"
 
 namespace dapple::tool {
@@ -14,10 +15,10 @@ Seconds time_since(std::chrono::steady_clock::time_point start) {
 
 class Pinger {
  public:
-  Pinger(const Adapter& adapter, const PingSettings& settings)
+  Pinger(const Device& adapter, const PingSettings& settings)
       : settings_(settings),
-        outbox_(adapter, settings.size),
-        inbox_(adapter, settings.size + payload_offset(settings.datagram)),
+        outbox_(adapter, settings.size, 0),
+        inbox_(adapter, settings.size + payload_offset(settings.datagram), 0),
         endpoint_(adapter, {settings.datagram, settings.size, kDepth, kDepth}) {
     post_receive();
   }
@@ -28,7 +29,7 @@ class Pinger {
   std::optional<Seconds> exchange(std::uint64_t sequence) {
     fill_pattern(outbox_.bytes(), sequence);
     std::memcpy(outbox_.bytes().data(), &sequence, sizeof sequence);
-    DAT_LMR_TRIPLET message = outbox_.local();
+    DAT_LMR_TRIPLET message = outbox_.whole();
     const auto start = std::chrono::steady_clock::now();
     send(&message);
 
@@ -64,13 +65,13 @@ class Pinger {
   static constexpr std::uint64_t kSendCookie = 1;
 
   void send(DAT_LMR_TRIPLET* message) {
-    endpoint_.send(message, cookie_of(kSendCookie), DAT_COMPLETION_DEFAULT_FLAG);
+    endpoint_.send(message, cookie(kSendCookie), DAT_COMPLETION_DEFAULT_FLAG);
     sending_ = true;
   }
 
   void post_receive() {
-    DAT_LMR_TRIPLET space = inbox_.local();
-    endpoint_.receive(&space, cookie_of(kReceiveCookie));
+    DAT_LMR_TRIPLET space = inbox_.whole();
+    endpoint_.receive(&space, cookie(kReceiveCookie));
   }
 
   std::optional<DAT_DTO_COMPLETION_EVENT_DATA> next_completion(Seconds timeout) {
@@ -87,7 +88,7 @@ class Pinger {
   // False for a late reply to an earlier datagram.
   [[nodiscard]] bool is_reply(const DAT_DTO_COMPLETION_EVENT_DATA& completion,
                               std::uint64_t sequence) const {
-    const unsigned char* reply = inbox_.bytes().last(settings_.size).data();
+    const std::byte* reply = inbox_.bytes().last(settings_.size).data();
     std::uint64_t answered = 0;
     std::memcpy(&answered, reply, sizeof answered);
     if (settings_.datagram && answered < sequence) return false;
@@ -99,8 +100,8 @@ class Pinger {
   }
 
   const PingSettings& settings_;
-  Buffer outbox_;
-  Buffer inbox_;
+  Region outbox_;
+  Region inbox_;
   Endpoint endpoint_;
   bool sending_ = false;
 };
@@ -145,8 +146,7 @@ PingResult ping_host(const PingSettings& settings,
   PingResult result;
   try {
     result.step = "adapter";
-    const Adapter adapter(settings.adapter);
-    adapter.require_active_port();
+    const Device adapter = open_active(settings.adapter);
     if (settings.datagram && settings.size > adapter.max_datagram()) {
       result.advice =
           adapter.max_datagram() == 0 ? "leave out --ud" : "lower --size, or leave out --ud";
@@ -157,7 +157,7 @@ PingResult ping_host(const PingSettings& settings,
     Pinger pinger(adapter, settings);
 
     result.step = "socket";
-    const Address host = Address::resolve(settings.host, adapter.address().family());
+    const Address host = Address::resolve(settings.host, address_of(adapter).family());
     result.address = host.text();
     connect_or_explain(pinger, host, settings, result);
 

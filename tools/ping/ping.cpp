@@ -93,7 +93,7 @@ int ping_main(const Arguments& arguments) {
     for (const char* option : {"ud", "count", "size", "interval", "timeout", "json"}) {
       arguments.forbid_together("listen", option);
     }
-    serve_pings(Adapter(choose_adapter(arguments)), port, arguments.has("once"));
+    serve_pings(open_active(choose_adapter(arguments)), port, arguments.has("once"));
     return 0;
   }
   if (arguments.has("once")) throw UsageError("--once needs --listen");

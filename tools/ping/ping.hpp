@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "link/endpoint.hpp"
+#include "net/endpoint.hpp"
 
 namespace dapple::tool {
 
@@ -48,6 +48,6 @@ PingResult ping_host(const PingSettings& settings,
                      const std::function<void(const PingResult&)>& report);
 
 // Serves until the process is ended, or with `once` until a client has connected and finished.
-void serve_pings(const Adapter& adapter, std::uint16_t port, bool once);
+void serve_pings(const Device& adapter, std::uint16_t port, bool once);
 
 }  // namespace dapple::tool

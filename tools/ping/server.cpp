@@ -14,7 +14,7 @@ constexpr std::uint32_t kEchoSlots = 4;
 constexpr Seconds kAcceptTimeout{10};
 
 // The size of the client's messages. Throws if we cannot serve it.
-std::uint32_t requested_size(const Adapter& adapter, const Request& request) {
+std::uint32_t requested_size(const Device& adapter, const Request& request) {
   const std::string& text = request.private_data;
   if (!text.starts_with(kPingGreeting)) throw std::runtime_error("it is not dapple ping");
   std::uint32_t size = 0;
@@ -30,10 +30,10 @@ std::uint32_t requested_size(const Adapter& adapter, const Request& request) {
 // Sends each message back from the slot that it came into.
 class Echo {
  public:
-  Echo(const Adapter& adapter, const Request& request)
+  Echo(const Device& adapter, const Request& request)
       : offset_(payload_offset(request.datagram)),
         size_(requested_size(adapter, request)),
-        slots_(adapter, kEchoSlots * (offset_ + size_)),
+        slots_(adapter, std::size_t{kEchoSlots} * (offset_ + size_), 0),
         endpoint_(adapter, {request.datagram, size_, kEchoSlots, kEchoSlots}) {
     for (std::uint64_t index = 0; index < kEchoSlots; ++index) post_receive(index);
   }
@@ -50,16 +50,16 @@ class Echo {
         throw std::runtime_error(completion_text(completion.status));
       }
       // A receive's cookie is its slot, and a send's is that plus kEchoSlots.
-      const std::uint64_t cookie = completion.user_cookie.as_64;
-      if (cookie >= kEchoSlots) {
-        post_receive(cookie - kEchoSlots);
+      const std::uint64_t number = completion.user_cookie.as_64;
+      if (number >= kEchoSlots) {
+        post_receive(number - kEchoSlots);
         continue;
       }
       if (completion.transfered_length <= offset_) break;
-      DAT_LMR_TRIPLET reply = slot(cookie);
+      DAT_LMR_TRIPLET reply = slot(number);
       reply.virtual_address += offset_;
       reply.segment_length = completion.transfered_length - offset_;
-      endpoint_.send(&reply, cookie_of(cookie + kEchoSlots), DAT_COMPLETION_DEFAULT_FLAG);
+      endpoint_.send(&reply, cookie(number + kEchoSlots), DAT_COMPLETION_DEFAULT_FLAG);
       ++answered;
     }
     return answered;
@@ -67,20 +67,17 @@ class Echo {
 
  private:
   [[nodiscard]] DAT_LMR_TRIPLET slot(std::uint64_t index) const {
-    DAT_LMR_TRIPLET segment = slots_.local();
-    segment.segment_length = offset_ + size_;
-    segment.virtual_address += index * segment.segment_length;
-    return segment;
+    return slots_.segment(index * (offset_ + size_), offset_ + size_);
   }
 
   void post_receive(std::uint64_t index) {
     DAT_LMR_TRIPLET space = slot(index);
-    endpoint_.receive(&space, cookie_of(index));
+    endpoint_.receive(&space, cookie(index));
   }
 
   std::uint32_t offset_;
   std::uint32_t size_;
-  Buffer slots_;
+  Region slots_;
   Endpoint endpoint_;
 };
 
@@ -104,11 +101,11 @@ bool echo_and_log(std::unique_ptr<Echo> echo, const Request& request) {
 
 }  // namespace
 
-void serve_pings(const Adapter& adapter, std::uint16_t port, bool once) {
-  adapter.require_active_port();
+void serve_pings(const Device& adapter, std::uint16_t port, bool once) {
   const Listener listener(adapter, qualifier_for_port(port));
   complain(concat("waiting for: dapple ping ",
-                  port == kPingPort ? "" : concat("--port ", port, " "), adapter.address().text()));
+                  port == kPingPort ? "" : concat("--port ", port, " "),
+                  address_of(adapter).text()));
   std::list<std::future<bool>> clients;
   for (;;) {
     const std::optional<Request> request = listener.next(kPingIdleLimit);

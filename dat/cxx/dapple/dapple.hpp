@@ -56,7 +56,7 @@ class Connection {
 
   // `data` goes to the peer with the request. A Connection that has ended may connect again.
   void connect(const Endpoint& peer, std::span<const std::byte> data, OnError on_error = {}) {
-    renew_if_spent();
+    handle_.prepare_to_connect();
     handle_.run<detail::Nothing>(detail::Lane::control, detail::ConnectStep{peer, data}, on_error,
                                  "connect");
   }
@@ -65,7 +65,7 @@ class Connection {
   // void(error_code)
   template <detail::TokenFor<> Token = detail::DefaultToken>
   auto async_connect(const Endpoint& peer, std::span<const std::byte> data, Token&& token = {}) {
-    renew_if_spent();
+    handle_.prepare_to_connect();
     return handle_.async_run<detail::Nothing>(
         detail::Lane::control, detail::ConnectStep{peer, data}, std::forward<Token>(token));
   }
@@ -141,10 +141,6 @@ class Connection {
  private:
   friend class Listener;
 
-  void renew_if_spent() {
-    if (handle_.locked(&State::spent)) handle_.renew();
-  }
-
   detail::Handle<State> handle_;
 };
 
@@ -185,10 +181,10 @@ class Listener {
 
  private:
   detail::AcceptStep step(Connection& connection, std::span<const std::byte> data) const {
-    if (!connection.handle_) connection.handle_ = {handle_.engine(), handle_.executor()};
-    if (connection.handle_.engine() != handle_.engine()) return {};
-    connection.renew_if_spent();
-    return {connection.handle_.state(), data};
+    if (!connection.handle_) connection.handle_ = {handle_.group(), handle_.executor()};
+    if (&connection.handle_.group() != &handle_.group()) return {};
+    connection.handle_.prepare_to_connect();
+    return {connection.handle_.engine().get(), connection.handle_.state(), data};
   }
 
   detail::Handle<State> handle_;

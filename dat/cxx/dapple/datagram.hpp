@@ -163,6 +163,7 @@ class DatagramSocket {
   std::optional<Datagram> try_receive(const Buffers& buffers, OnError on_error = {}) {
     boost::system::error_code error;
     std::optional<Datagram> datagram;
+    handle().group().sweep_if_due();
     handle().locked([&](State& state) {
       state.replenish();
       for (int events = 0; !state.readable(); ++events) {

@@ -12,6 +12,7 @@
 #include <dapple/detail/handle.hpp>
 #include <dapple/detail/stream_state.hpp>
 #include <memory>
+#include <thread>
 #include <utility>
 
 namespace dapple {
@@ -41,6 +42,7 @@ class Stream {
 
   // How many bytes can be read without waiting.
   [[nodiscard]] std::size_t available() const {
+    handle_.group().sweep_if_due();
     return handle_.locked([&](const State& state) {
       handle_.engine()->poll();
       return state.available();
@@ -69,7 +71,7 @@ class Stream {
 
   // A Stream that has ended may connect again.
   void connect(const Endpoint& peer, OnError on_error = {}) {
-    renew_if_spent();
+    handle_.prepare_to_connect();
     handle_.run<detail::Nothing>(detail::Lane::control, detail::ConnectStep{peer, {}}, on_error,
                                  "connect");
   }
@@ -77,7 +79,7 @@ class Stream {
   // void(error_code)
   template <class Token = detail::DefaultToken>
   auto async_connect(const Endpoint& peer, Token&& token = {}) {
-    renew_if_spent();
+    handle_.prepare_to_connect();
     return handle_.async_run<detail::Nothing>(detail::Lane::control, detail::ConnectStep{peer, {}},
                                               std::forward<Token>(token));
   }
@@ -111,10 +113,6 @@ class Stream {
  private:
   friend class StreamAcceptor;
 
-  void renew_if_spent() {
-    if (handle_.locked(&State::spent)) handle_.renew();
-  }
-
   detail::Handle<State> handle_;
 };
 
@@ -145,8 +143,8 @@ class StreamAcceptor {
         error = boost::asio::error::operation_aborted;
       } else if (target != nullptr && !(placeholder && placeholder->fresh())) {
         error = boost::asio::error::already_open;
-      } else if (auto stream = state.take(error)) {
-        destination(result).handle_.adopt(engine->shared_from_this(), std::move(stream), executor);
+      } else if (auto [engine, stream] = state.take(caller, error); stream) {
+        destination(result).handle_.adopt(*engine, std::move(stream), executor);
       } else if (!error) {
         return detail::Progress::waiting;
       }
@@ -156,7 +154,7 @@ class StreamAcceptor {
     static Stream& destination(Stream& result) noexcept { return result; }
     Stream& destination(detail::Nothing& /*result*/) const noexcept { return *target; }
 
-    detail::Engine* engine;
+    std::thread::id caller;
     boost::asio::any_io_executor executor;
     Stream* target = nullptr;
     std::shared_ptr<detail::StreamState> placeholder = nullptr;  // the target's, unless open
@@ -217,15 +215,15 @@ class StreamAcceptor {
  private:
   [[nodiscard]] Step step(const executor_type& executor) const {
     if (!executor) detail::throw_unusable();
-    detail::Service::of(executor).watch(handle_.engine());
-    return {handle_.engine().get(), executor};
+    detail::Service::of(executor).watch(handle_.group().share());
+    return {std::this_thread::get_id(), executor};
   }
 
   [[nodiscard]] Step step(Stream& stream) const {
     Step result = step(stream.get_executor() ? stream.get_executor() : get_executor());
     result.target = &stream;
     if (stream.is_open()) return result;
-    stream.handle_ = {handle_.engine(), result.executor};
+    stream.handle_ = {*handle_.engine(), result.executor};  // so that the step holds its lock
     result.placeholder = stream.handle_.state();
     return result;
   }

@@ -7,6 +7,7 @@
 #include <dapple/detail/link.hpp>
 #include <dapple/detail/stream_state.hpp>
 #include <memory>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,11 @@ namespace dapple::detail {
 
 class AcceptorState final : public Listening {
  public:
+  struct Accepted {
+    Engine* engine = nullptr;
+    std::shared_ptr<StreamState> stream;
+  };
+
   using Listening::Listening;
 
   void on_request(DAT_CR_HANDLE request) override {
@@ -22,47 +28,65 @@ class AcceptorState final : public Listening {
   }
 
   // Gives a connected stream, or an error, or neither while there is nothing to accept.
-  std::shared_ptr<StreamState> take(error_code& error) {
+  Accepted take(std::thread::id caller, error_code& error) {
+    caller_ = caller;
     fill_backlog();
-    const auto ready = std::find_if(backlog_.begin(), backlog_.end(),
-                                    [](const auto& stream) { return stream->was_established(); });
+    const auto ready = std::ranges::find_if(backlog_, [this](const Accepted& entry) {
+      const Engine::NestedLock lock(engine_, *entry.engine);
+      return entry.stream->was_established();
+    });
     if (ready == backlog_.end()) {
       error = std::exchange(failure_, {});
-      return nullptr;
+      return {};
     }
-    std::shared_ptr<StreamState> stream = std::move(*ready);
+    Accepted accepted = std::move(*ready);
     backlog_.erase(ready);
-    return stream;
+    return accepted;
   }
 
  private:
   static constexpr std::size_t kBacklog = 32;
 
   void on_close() override {
-    for (const auto& stream : std::exchange(backlog_, {})) stream->close();
+    for (const Accepted& entry : std::exchange(backlog_, {})) {
+      const Engine::NestedLock lock(engine_, *entry.engine);
+      entry.stream->after_handshake = {};
+      entry.stream->close();
+    }
     Listening::on_close();
   }
 
   void fill_backlog() {
-    std::erase_if(backlog_, [](const auto& stream) {
-      if (stream->was_established() || !stream->spent()) return false;
-      stream->close();
+    std::erase_if(backlog_, [this](const Accepted& entry) {
+      const Engine::NestedLock lock(engine_, *entry.engine);
+      if (entry.stream->was_established() || !entry.stream->spent()) return false;
+      entry.stream->close();
       return true;
     });
-    while (has_request() && backlog_.size() < kBacklog) {
-      auto stream = hub_.make<StreamState>();
-      error_code error;
-      if (stream->accept(next_request(), {}, error)) {
-        stream->acceptor = weak_from_this();
-        backlog_.push_back(std::move(stream));
-      } else {
-        stream->close();
-        if (error) failure_ = error;
-      }
-    }
+    while (has_request() && backlog_.size() < kBacklog) answer_request();
   }
 
-  std::vector<std::shared_ptr<StreamState>> backlog_;
+  void answer_request() {
+    Engine& engine = EngineGroup::of(engine_).pick(caller_);
+    const Engine::NestedLock lock(engine_, engine);
+    auto stream = engine.hub().make<StreamState>();
+    error_code error;
+    if (!stream->accept(next_request(), {}, error)) {
+      stream->close();
+      if (error) failure_ = error;
+      return;
+    }
+    if (&engine == &engine_) {
+      stream->after_handshake = [this] { advance(); };
+    } else {
+      stream->after_handshake = [&first = engine_] { first.wake_listeners(); };
+      engine_.sweeper().hurry();
+    }
+    backlog_.push_back({&engine, std::move(stream)});
+  }
+
+  std::thread::id caller_ = std::this_thread::get_id();  // the last to accept; new streams are its
+  std::vector<Accepted> backlog_;
   error_code failure_;  // why this side had to turn a request away
 };
 

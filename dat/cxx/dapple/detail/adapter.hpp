@@ -5,7 +5,7 @@
 #include <boost/asio/execution_context.hpp>
 #include <boost/asio/io_context.hpp>
 #include <concepts>
-#include <dapple/detail/engine.hpp>
+#include <dapple/detail/engine_group.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -37,19 +37,19 @@ class Service : public asio::execution_context::service {
     return asio::use_service<Service>(context_of(executor));
   }
 
-  void watch(const std::shared_ptr<Engine>& engine) {
+  void watch(const std::shared_ptr<EngineGroup>& group) {
     const std::lock_guard lock(mutex_);
-    std::erase_if(engines_, [&](const std::weak_ptr<Engine>& entry) {
-      return entry.expired() || (!entry.owner_before(engine) && !engine.owner_before(entry));
+    std::erase_if(groups_, [&](const std::weak_ptr<EngineGroup>& entry) {
+      return entry.expired() || (!entry.owner_before(group) && !group.owner_before(entry));
     });
-    engines_.push_back(engine);
+    groups_.push_back(group);
   }
 
-  std::shared_ptr<Engine> default_engine(const asio::any_io_executor& executor) {
+  std::shared_ptr<EngineGroup> default_group(const asio::any_io_executor& executor) {
     const std::lock_guard lock(mutex_);
     if (!default_) {
-      default_ = std::make_shared<Engine>(executor, kDefaultAdapter);
-      engines_.push_back(default_);
+      default_ = std::make_shared<EngineGroup>(executor, kDefaultAdapter);
+      groups_.push_back(default_);
     }
     return default_;
   }
@@ -57,27 +57,16 @@ class Service : public asio::execution_context::service {
  private:
   // No other thread may be using a context that is being destroyed.
   void shutdown() override {
-    for (const std::weak_ptr<Engine>& entry : std::exchange(engines_, {})) {
-      if (const std::shared_ptr<Engine> engine = entry.lock()) engine->shut_down(context());
+    for (const std::weak_ptr<EngineGroup>& entry : std::exchange(groups_, {})) {
+      if (const std::shared_ptr<EngineGroup> group = entry.lock()) group->shut_down(context());
     }
     default_.reset();
   }
 
   std::mutex mutex_;
-  std::vector<std::weak_ptr<Engine>> engines_;
-  std::shared_ptr<Engine> default_;
+  std::vector<std::weak_ptr<EngineGroup>> groups_;
+  std::shared_ptr<EngineGroup> default_;
 };
-
-[[noreturn]] inline void throw_unusable() {
-  throw boost::system::system_error(asio::error::bad_descriptor,
-                                    "the object was moved from, or its context is gone");
-}
-
-inline asio::any_io_executor executor_of(Engine& engine) {
-  const Engine::Lock lock(engine);
-  if (!engine.executor()) throw_unusable();
-  return engine.executor();
-}
 
 template <class State>
 class Handle;
@@ -90,8 +79,8 @@ class Adapter {
   using executor_type = boost::asio::any_io_executor;
 
   explicit Adapter(const executor_type& executor, std::string name = detail::kDefaultAdapter)
-      : engine_(std::make_shared<detail::Engine>(executor, std::move(name))) {
-    detail::Service::of(executor).watch(engine_);
+      : group_(std::make_shared<detail::EngineGroup>(executor, std::move(name))) {
+    detail::Service::of(executor).watch(group_);
   }
 
   template <detail::ExecutionContext Context>
@@ -102,23 +91,23 @@ class Adapter {
   Adapter& operator=(Adapter&&) noexcept = default;
   ~Adapter() = default;
 
-  [[nodiscard]] executor_type get_executor() const { return detail::executor_of(*engine()); }
-  [[nodiscard]] boost::asio::ip::address address() const { return engine()->device().address(); }
+  [[nodiscard]] executor_type get_executor() const { return group()->executor(); }
+  [[nodiscard]] boost::asio::ip::address address() const { return group()->device().address(); }
 
   // A named provider attribute, such as DAT_IB_ATTR_UD. It is empty if there is no such attribute.
   [[nodiscard]] std::string attribute(std::string_view name) const {
-    return std::string(engine()->device().attribute(name));
+    return group()->device().attribute(name);
   }
 
  private:
   friend class AdapterRef;
 
-  [[nodiscard]] const std::shared_ptr<detail::Engine>& engine() const {
-    if (!engine_) detail::throw_unusable();
-    return engine_;
+  [[nodiscard]] const std::shared_ptr<detail::EngineGroup>& group() const {
+    if (!group_) detail::throw_unusable();
+    return group_;
   }
 
-  std::shared_ptr<detail::Engine> engine_;
+  std::shared_ptr<detail::EngineGroup> group_;
 };
 
 // The first parameter of every constructor: the adapter to use, and the executor on which handlers
@@ -127,15 +116,14 @@ class Adapter {
 // NOLINTBEGIN(google-explicit-constructor)
 class AdapterRef {
  public:
-  AdapterRef(const Adapter& adapter)
-      : engine_(adapter.engine()), executor_(adapter.get_executor()) {}
+  AdapterRef(const Adapter& adapter) : group_(adapter.group()), executor_(adapter.get_executor()) {}
 
   AdapterRef(const Adapter& adapter, boost::asio::any_io_executor executor)
-      : engine_(adapter.engine()), executor_(std::move(executor)) {}
+      : group_(adapter.group()), executor_(std::move(executor)) {}
 
   template <detail::IoExecutor Executor>
   AdapterRef(const Executor& executor)
-      : engine_(detail::Service::of(executor).default_engine(executor)), executor_(executor) {}
+      : group_(detail::Service::of(executor).default_group(executor)), executor_(executor) {}
 
   template <detail::ExecutionContext Context>
   AdapterRef(Context& context) : AdapterRef(context.get_executor()) {}
@@ -145,7 +133,7 @@ class AdapterRef {
   template <class State>
   friend class detail::Handle;
 
-  std::shared_ptr<detail::Engine> engine_;
+  std::shared_ptr<detail::EngineGroup> group_;
   boost::asio::any_io_executor executor_;
 };
 // NOLINTEND(google-explicit-constructor)

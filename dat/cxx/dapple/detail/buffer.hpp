@@ -45,28 +45,26 @@ class Buffer {
 
   // Allocates zeroed memory.
   Buffer(const AdapterRef& adapter, std::size_t size, Access access = Access::local)
-      : engine_(adapter.engine_) {
+      : group_(adapter.group_) {
     open(size, access);
   }
 
   // Registers the caller's memory, which must outlive the Buffer.
   Buffer(const AdapterRef& adapter, std::span<std::byte> memory, Access access = Access::local)
-      : engine_(adapter.engine_) {
+      : group_(adapter.group_) {
     open(memory, access);
   }
 
   Buffer(Buffer&&) noexcept = default;
   Buffer& operator=(Buffer&& other) noexcept {
     Buffer old(std::move(other));
-    engine_.swap(old.engine_);
+    group_.swap(old.group_);
     region_.swap(old.region_);
     return *this;
   }
 
   ~Buffer() {
-    if (!region_) return;
-    const detail::Engine::Lock lock(*engine_);
-    engine_->hub().buffers.erase(*region_);
+    if (region_) group_->buffers().erase(*region_);
   }
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept {
@@ -86,12 +84,11 @@ class Buffer {
   template <class Memory>
   void open(Memory memory, Access access) {
     region_ =
-        std::make_unique<detail::Region>(engine_->device(), memory, static_cast<unsigned>(access));
-    const detail::Engine::Lock lock(*engine_);
-    engine_->hub().buffers.insert(*region_);
+        std::make_unique<detail::Region>(group_->device(), memory, static_cast<unsigned>(access));
+    group_->buffers().insert(*region_);
   }
 
-  std::shared_ptr<detail::Engine> engine_;
+  std::shared_ptr<detail::EngineGroup> group_;
   std::unique_ptr<detail::Region> region_;
 };
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/cancellation_type.hpp>
 #include <boost/intrusive/list.hpp>
@@ -13,6 +14,7 @@
 #include <cstdint>
 #include <dapple/detail/device.hpp>
 #include <dapple/detail/error.hpp>
+#include <dapple/detail/region_index.hpp>
 #include <memory>
 #include <new>
 #include <unordered_map>
@@ -69,15 +71,33 @@ inline void reject(DAT_CR_HANDLE request) noexcept { dat_cr_reject(request, 0, n
 class Channel;
 using ChannelPointer = std::shared_ptr<Channel>;
 
-// What the channels of one adapter share, and what they leave for the Engine to do.
+// What the channels of one Engine share, and what they leave for it to do.
 struct Hub {
-  explicit Hub(std::string name) : device(std::move(name)) {}
+  Hub(const Device& open, RegionIndex& regions, std::size_t position)
+      : device(open),
+        buffers(regions),
+        index(position),
+        cno(device.create_cno(descriptor)),
+        events(device.create_evd(
+            std::min(4096, device.limits().max_evd_qlen),
+            DAT_EVD_SOFTWARE_FLAG | DAT_EVD_CR_FLAG | DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG,
+            cno.get())) {
+    check(dat_evd_disable(evd()), "disable an event dispatcher");
+  }
 
-  Device device;
-  RegionIndex buffers;
+  [[nodiscard]] DAT_EVD_HANDLE evd() const noexcept { return events.get(); }
+
+  const Device& device;
+  RegionIndex& buffers;
+  std::size_t index;       // among the adapter's engines
+  DAT_FD descriptor = -1;  // of the CNO
+  Cno cno;
+  Evd events;  // of every kind
+
   std::unordered_map<DAT_EP_HANDLE, Channel*> endpoints;
   std::unordered_map<Qualifier, Channel*> listeners;
   std::unordered_map<Channel*, ChannelPointer> channels;  // all that are not yet disposed of
+  std::atomic<std::size_t> load{0};  // their number, for those who do not hold the lock
 
   Operations finished;                  // asynchronous, with handlers to post
   std::vector<ChannelPointer> stalled;  // to be tried again, though no event will say so
@@ -91,12 +111,15 @@ struct Hub {
   std::shared_ptr<State> make(Arguments&&... arguments) {
     auto state = std::make_shared<State>(*this, std::forward<Arguments>(arguments)...);
     channels.emplace(state.get(), state);
+    ++load;
     return state;
   }
 };
 
 class Channel : public std::enable_shared_from_this<Channel> {
  public:
+  static constexpr bool kListens = false;
+
   explicit Channel(Hub& hub) : hub_(hub) {}
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
@@ -174,10 +197,11 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // Frees what the channel holds of the adapter, and gives the handle that its endpoint had.
   DAT_EP_HANDLE dispose() noexcept {
-    if (ep_ != nullptr) dat_ep_free(ep_);
-    hub_.endpoints.erase(ep_);
+    DAT_EP_HANDLE freed = ep();
+    ep_.reset();
+    hub_.endpoints.erase(freed);
     free_memory();
-    return std::exchange(ep_, nullptr);
+    return freed;
   }
 
   asio::any_io_executor executor;  // empty once its context or the owner is gone
@@ -198,17 +222,14 @@ class Channel : public std::enable_shared_from_this<Channel> {
   }
 
   void create_endpoint(const DAT_EP_ATTR& attributes) {
-    const Device& device = hub_.device;
-    check(dat_ep_create(device.ia(), device.pz(), device.evd(), device.evd(), device.evd(),
-                        &attributes, &ep_),
-          "create endpoint");
-    hub_.endpoints.emplace(ep_, this);
+    ep_ = hub_.device.create_endpoint(attributes, hub_.evd(), hub_.evd());
+    hub_.endpoints.emplace(ep(), this);
   }
 
   error_code connect_endpoint(const Endpoint& peer, std::span<const std::byte> data) {
     constexpr DAT_TIMEOUT kMicroseconds = 30'000'000;
     sockaddr_storage address = to_sockaddr(peer.address());
-    return from_dat(dat_ep_connect(ep_, reinterpret_cast<DAT_IA_ADDRESS_PTR>(&address),
+    return from_dat(dat_ep_connect(ep(), reinterpret_cast<DAT_IA_ADDRESS_PTR>(&address),
                                    peer.qualifier(), kMicroseconds, count_of(data),
                                    const_cast<std::byte*>(data.data()), DAT_QOS_BEST_EFFORT,
                                    DAT_CONNECT_DEFAULT_FLAG));
@@ -217,26 +238,21 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // The request is answered either way.
   error_code accept_request(DAT_CR_HANDLE request, std::span<const std::byte> data) {
     const DAT_RETURN status =
-        dat_cr_accept(request, ep_, count_of(data), const_cast<std::byte*>(data.data()));
+        dat_cr_accept(request, ep(), count_of(data), const_cast<std::byte*>(data.data()));
     if (status != DAT_SUCCESS) reject(request);
     return from_dat(status);
   }
 
   void start_listening(Qualifier qualifier) {
-    const Device& device = hub_.device;
-    DAT_CONN_QUAL chosen = qualifier;
-    check(qualifier == 0
-              ? dat_psp_create_any(device.ia(), &chosen, device.evd(), DAT_PSP_CONSUMER_FLAG, &psp_)
-              : dat_psp_create(device.ia(), chosen, device.evd(), DAT_PSP_CONSUMER_FLAG, &psp_),
-          "listen");
-    local_ = {device.address(), chosen};
-    hub_.listeners.emplace(chosen, this);
+    psp_ = hub_.device.listen(qualifier, hub_.evd());
+    local_ = {hub_.device.address(), qualifier};
+    hub_.listeners.emplace(qualifier, this);
   }
 
+  [[nodiscard]] DAT_EP_HANDLE ep() const noexcept { return ep_.get(); }
   [[nodiscard]] bool listening() const noexcept { return psp_ != nullptr; }
 
   Hub& hub_;
-  DAT_EP_HANDLE ep_ = nullptr;
 
  private:
   static DAT_COUNT count_of(std::span<const std::byte> data) noexcept {
@@ -245,7 +261,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   void stop_listening() noexcept {
     if (psp_ == nullptr) return;
-    dat_psp_free(std::exchange(psp_, nullptr));
+    psp_.reset();
     hub_.listeners.erase(local_.qualifier());
   }
 
@@ -288,7 +304,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   std::array<Operations, kLanes> lanes_;
   std::size_t waiting_ = 0;  // in all lanes
-  DAT_PSP_HANDLE psp_ = nullptr;
+  Ep ep_;
+  Psp psp_;
   Endpoint local_;
   bool closed_ = false;
 };

@@ -114,7 +114,7 @@ class ConnectionState final : public Link {
   }
 
   void open() {
-    if (ep_ == nullptr) create_endpoint(hub_.device.endpoint_attributes(kDepth));
+    if (ep() == nullptr) create_endpoint(hub_.device.endpoint_attributes(kDepth));
   }
 
   std::span<const std::byte> greeting(std::span<const std::byte> data) override {
@@ -144,17 +144,17 @@ class ConnectionState final : public Link {
     switch (transfer.kind) {
       case Kind::receive:
         return from_dat(
-            dat_ep_post_recv(ep_, count, &local, cookie(kReceive | receives_.posted), kFlags));
-      case Kind::send: return from_dat(dat_ep_post_send(ep_, count, &local, request, kFlags));
+            dat_ep_post_recv(ep(), count, &local, cookie(kReceive | receives_.posted), kFlags));
+      case Kind::send: return from_dat(dat_ep_post_send(ep(), count, &local, request, kFlags));
       case Kind::read:
-        return from_dat(dat_ep_post_rdma_read(ep_, count, &local, request, &remote, kFlags));
+        return from_dat(dat_ep_post_rdma_read(ep(), count, &local, request, &remote, kFlags));
       case Kind::write:
-        return from_dat(dat_ep_post_rdma_write(ep_, count, &local, request, &remote, kFlags));
+        return from_dat(dat_ep_post_rdma_write(ep(), count, &local, request, &remote, kFlags));
       case Kind::fetch_add:
         return from_dat(
-            dat_ib_post_fetch_and_add(ep_, transfer.operand, &local, request, &remote, kFlags));
+            dat_ib_post_fetch_and_add(ep(), transfer.operand, &local, request, &remote, kFlags));
       case Kind::compare_swap:
-        return from_dat(dat_ib_post_cmp_and_swap(ep_, transfer.operand, transfer.desired, &local,
+        return from_dat(dat_ib_post_cmp_and_swap(ep(), transfer.operand, transfer.desired, &local,
                                                  request, &remote, kFlags));
     }
     return asio::error::invalid_argument;
@@ -173,7 +173,8 @@ class ConnectionState final : public Link {
     if (transfer.kind != Transfer::Kind::receive && transfer.local.size() > limit) {
       return asio::error::message_size;
     }
-    return hub_.buffers.find(transfer.local.first(std::min(transfer.local.size(), limit)), segment);
+    return hub_.buffers.find(hub_.index,
+                             transfer.local.first(std::min(transfer.local.size(), limit)), segment);
   }
 
   Queue receives_;
@@ -205,7 +206,9 @@ class ListenerState final : public Listening {
   using Listening::Listening;
 
   // It does not wait for the end of the handshake, so a slow peer holds up nobody behind it.
-  Progress accept(ConnectionState& connection, std::span<const std::byte> data, error_code& error) {
+  Progress accept(Engine& engine, ConnectionState& connection, std::span<const std::byte> data,
+                  error_code& error) {
+    const Engine::NestedLock lock(engine_, engine);
     if (connection.closed()) {
       error = asio::error::operation_aborted;
     } else if (!connection.fresh()) {
@@ -223,11 +226,12 @@ class ListenerState final : public Listening {
 
 struct AcceptStep {
   Progress operator()(ListenerState& listener, error_code& error, Nothing& /*result*/) const {
-    if (connection) return listener.accept(*connection, data, error);
+    if (connection) return listener.accept(*engine, *connection, data, error);
     error = asio::error::invalid_argument;
     return Progress::done;
   }
 
+  Engine* engine = nullptr;                     // the connection's
   std::shared_ptr<ConnectionState> connection;  // null if it belongs to another adapter
   std::span<const std::byte> data;
 };

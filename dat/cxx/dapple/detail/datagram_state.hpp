@@ -21,14 +21,12 @@ class DatagramState final : public PeerTable {
 
   void open(std::size_t capacity) {
     const Device& device = hub_.device;
-    if (device.attribute(DAT_IB_ATTR_UD) != "TRUE") {
-      check(DAT_CLASS_ERROR | DAT_RETURN{DAT_MODEL_NOT_SUPPORTED}, "this adapter has no datagrams");
-    }
+    if (!device.announces(DAT_IB_ATTR_UD)) fail(not_supported(), "use datagrams on this adapter");
     if (capacity == 0 || capacity >= static_cast<std::size_t>(device.limits().max_dto_per_ep)) {
       OnError().report(asio::error::invalid_argument, "datagram socket capacity");
     }
-    mtu_ = device.number("DAT_IB_TRANSPORT_MTU");
-    max_inject_ = std::min(mtu_, device.number(DAPPLE_ATTR_MAX_INJECT));
+    mtu_ = device.mtu();
+    max_inject_ = std::min<std::size_t>(mtu_, device.number(DAPPLE_ATTR_MAX_INJECT));
     slot_size_ = (mtu_ + DAPPLE_UD_HEADER_SIZE + 63) / 64 * 64;
     send_slots_ = std::min(capacity, kMostSendSlots);
     arrivals_.resize(capacity + 1);  // one slot is always in hand
@@ -43,7 +41,7 @@ class DatagramState final : public PeerTable {
     export_address();
     for (std::size_t slot = 0; slot < send_slots_; ++slot) free_sends_.push_back(slot);
     for (std::size_t i = 0; i < arrivals_.size(); ++i) {
-      check(post_receive(send_slots_ + i), "post receive");
+      check(post_receive(send_slots_ + i), "post a receive");
     }
   }
 
@@ -57,7 +55,7 @@ class DatagramState final : public PeerTable {
     const DAT_IB_ADDR_HANDLE* handle = destination(peer, payload.size(), max_inject_, error);
     if (handle == nullptr) return false;
     const DAT_RETURN status =
-        dapple_inject(ep_, payload.data(), static_cast<DAT_SEG_LENGTH>(payload.size()), handle,
+        dapple_inject(ep(), payload.data(), static_cast<DAT_SEG_LENGTH>(payload.size()), handle,
                       immediate ? &*immediate : nullptr);
     if (status != DAT_SUCCESS && !is_full(status)) error = from_dat(status);
     return status == DAT_SUCCESS;
@@ -161,7 +159,7 @@ class DatagramState final : public PeerTable {
 
   DAT_RETURN post_receive(std::size_t slot) noexcept {
     DAT_LMR_TRIPLET segment = slots_->segment(slot * slot_size_, mtu_ + DAPPLE_UD_HEADER_SIZE);
-    return dat_ep_post_recv(ep_, 1, &segment, cookie(slot), DAT_COMPLETION_DEFAULT_FLAG);
+    return dat_ep_post_recv(ep(), 1, &segment, cookie(slot), DAT_COMPLETION_DEFAULT_FLAG);
   }
 
   DAT_RETURN post_send(std::size_t size, DAT_IB_ADDR_HANDLE& handle, const Immediate& immediate) {
@@ -170,9 +168,9 @@ class DatagramState final : public PeerTable {
     const DAT_COUNT count = size == 0 ? 0 : 1;
     constexpr DAT_COMPLETION_FLAGS kFlags = DAT_COMPLETION_DEFAULT_FLAG;
     const DAT_RETURN status =
-        immediate ? dapple_post_send_immed(ep_, count, &segment, &handle, cookie(slot), *immediate,
+        immediate ? dapple_post_send_immed(ep(), count, &segment, &handle, cookie(slot), *immediate,
                                            kFlags)
-                  : dat_ib_post_send_ud(ep_, count, &segment, &handle, cookie(slot), kFlags);
+                  : dat_ib_post_send_ud(ep(), count, &segment, &handle, cookie(slot), kFlags);
     if (status == DAT_SUCCESS) free_sends_.pop_back();
     return status;
   }

@@ -1,10 +1,12 @@
-// The DAT objects behind one Adapter, and registered memory.
+// Owners for DAT's objects. The C++ API and the dapple command are both built on them, and they
+// work on any provider.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <dapple/detail/endpoint.hpp>
 #include <dapple/detail/error.hpp>
 #include <map>
@@ -12,6 +14,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace dapple::detail {
 
@@ -23,6 +26,12 @@ inline DAT_DTO_COOKIE cookie(std::uint64_t value) noexcept {
 
 inline bool is_full(DAT_RETURN status) noexcept {
   return DAT_GET_TYPE(status) == DAT_INSUFFICIENT_RESOURCES;
+}
+
+// The time ran out, or a signal was handled. Providers give these with or without the error class.
+inline bool may_wait_again(DAT_RETURN status) noexcept {
+  return DAT_GET_TYPE(status) == DAT_TIMEOUT_EXPIRED ||
+         DAT_GET_TYPE(status) == DAT_INTERRUPTED_CALL;
 }
 
 inline DAT_IB_EXTENSION_EVENT_DATA extension_of(const DAT_EVENT& event) noexcept {
@@ -40,43 +49,62 @@ inline std::span<const std::byte> private_data(const DAT_EVENT& event) noexcept 
   return private_data(data.private_data, data.private_data_size);
 }
 
-// One IA with one zone, and one EVD that takes every event.
+template <DAT_RETURN (*kFree)(DAT_HANDLE)>
+struct FreeWith {
+  void operator()(DAT_HANDLE handle) const noexcept { kFree(handle); }
+};
+
+using Cno = std::unique_ptr<void, FreeWith<dat_cno_free>>;
+using Evd = std::unique_ptr<void, FreeWith<dat_evd_free>>;
+using Ep = std::unique_ptr<void, FreeWith<dat_ep_free>>;
+using Lmr = std::unique_ptr<void, FreeWith<dat_lmr_free>>;
+using Psp = std::unique_ptr<void, FreeWith<dat_psp_free>>;
+
+// The rest of the key under which the registry finds an adapter.
+struct Interface {
+  std::uint32_t major = DAT_VERSION_MAJOR;
+  std::uint32_t minor = DAT_VERSION_MINOR;
+  bool thread_safe = false;
+};
+
+// One IA with one protection zone. It must outlive what is made from it.
 class Device {
  public:
-  explicit Device(std::string name) {
+  explicit Device(std::string name, const Interface& wanted = {}) : name_(std::move(name)) {
     DAT_EVD_HANDLE async = nullptr;
     DAT_IA_HANDLE ia = nullptr;
-    check(dat_ia_open(name.data(), 16, &async, &ia), ("open adapter " + name).c_str());
+    check(dat_ia_openv(name_.data(), 16, &async, &ia, wanted.major, wanted.minor,
+                       wanted.thread_safe ? DAT_TRUE : DAT_FALSE),
+          open_action().c_str());
     ia_.reset(ia);
     query();
-    check(dat_pz_create(ia, &pz_), "dat_pz_create");
-    check(dat_cno_fd_create(ia, &descriptor_, &cno_), "dat_cno_fd_create");
-    constexpr auto kEvents = static_cast<DAT_EVD_FLAGS>(DAT_EVD_SOFTWARE_FLAG | DAT_EVD_CR_FLAG |
-                                                        DAT_EVD_DTO_FLAG | DAT_EVD_CONNECTION_FLAG);
-    check(dat_evd_create(ia, std::min(4096, limits_.max_evd_qlen), cno_, kEvents, &evd_),
-          "dat_evd_create");
-    check(dat_evd_disable(evd_), "dat_evd_disable");
+    check(dat_pz_create(ia, &pz_), "create a protection zone");
   }
 
+  [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] DAT_IA_HANDLE ia() const noexcept { return ia_.get(); }
   [[nodiscard]] DAT_PZ_HANDLE pz() const noexcept { return pz_; }
-  [[nodiscard]] DAT_EVD_HANDLE evd() const noexcept { return evd_; }
-  [[nodiscard]] DAT_CNO_HANDLE cno() const noexcept { return cno_; }
-  [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
   [[nodiscard]] const DAT_IA_ATTR& limits() const noexcept { return limits_; }
   [[nodiscard]] std::size_t max_private_data() const noexcept { return max_private_data_; }
+  [[nodiscard]] bool has_srq() const noexcept { return has_srq_; }
   [[nodiscard]] const asio::ip::address& address() const noexcept { return address_; }
 
-  [[nodiscard]] std::string_view attribute(std::string_view name) const {
+  // A named provider attribute; empty if there is none.
+  [[nodiscard]] std::string attribute(std::string_view name) const {
     const auto found = attributes_.find(name);
-    return found == attributes_.end() ? std::string_view() : found->second;
+    return found == attributes_.end() ? std::string() : found->second;
+  }
+  [[nodiscard]] bool announces(std::string_view name) const { return attribute(name) == "TRUE"; }
+  [[nodiscard]] std::uint32_t number(std::string_view name) const {
+    return static_cast<std::uint32_t>(std::strtoul(attribute(name).c_str(), nullptr, 10));
   }
 
-  [[nodiscard]] std::size_t number(std::string_view name) const {
-    return std::strtoul(std::string(attribute(name)).c_str(), nullptr, 10);
-  }
+  // 0 if the provider does not say.
+  [[nodiscard]] std::uint32_t mtu() const { return number("DAT_IB_TRANSPORT_MTU"); }
+  // The largest UD payload, or 0 if there is no UD.
+  [[nodiscard]] std::uint32_t max_datagram() const { return announces(DAT_IB_ATTR_UD) ? mtu() : 0; }
 
-  // One segment a transfer, and `depth` transfers each way.
+  // RC, with one segment a transfer, and `depth` transfers each way.
   [[nodiscard]] DAT_EP_ATTR endpoint_attributes(DAT_COUNT depth) const noexcept {
     DAT_EP_ATTR attributes{};
     attributes.service_type = DAT_SERVICE_TYPE_RC;
@@ -90,134 +118,73 @@ class Device {
     return attributes;
   }
 
+  [[nodiscard]] Cno create_cno(DAT_FD& descriptor) const {
+    DAT_CNO_HANDLE cno = nullptr;
+    check(dat_cno_fd_create(ia(), &descriptor, &cno), "create a CNO");
+    return Cno(cno);
+  }
+
+  [[nodiscard]] Evd create_evd(DAT_COUNT length, unsigned flags,
+                               DAT_CNO_HANDLE cno = nullptr) const {
+    DAT_EVD_HANDLE evd = nullptr;
+    check(dat_evd_create(ia(), length, cno, static_cast<DAT_EVD_FLAGS>(flags), &evd),
+          "create an event dispatcher");
+    return Evd(evd);
+  }
+
+  [[nodiscard]] Ep create_endpoint(const DAT_EP_ATTR& attributes, DAT_EVD_HANDLE transfers,
+                                   DAT_EVD_HANDLE connection) const {
+    DAT_EP_HANDLE ep = nullptr;
+    check(dat_ep_create(ia(), pz_, transfers, transfers, connection, &attributes, &ep),
+          "create an endpoint");
+    return Ep(ep);
+  }
+
+  // A qualifier of 0 is replaced by a free one.
+  [[nodiscard]] Psp listen(DAT_CONN_QUAL& qualifier, DAT_EVD_HANDLE requests) const {
+    DAT_PSP_HANDLE psp = nullptr;
+    check(qualifier == 0
+              ? dat_psp_create_any(ia(), &qualifier, requests, DAT_PSP_CONSUMER_FLAG, &psp)
+              : dat_psp_create(ia(), qualifier, requests, DAT_PSP_CONSUMER_FLAG, &psp),
+          "listen");
+    return Psp(psp);
+  }
+
  private:
   struct Close {
     void operator()(DAT_IA_HANDLE ia) const noexcept { dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG); }
   };
 
+  // DAPL_DEVICE takes the place of any name, so then it is the device that fails to open.
+  [[nodiscard]] std::string open_action() const {
+    const char* device = std::getenv("DAPL_DEVICE");
+    if (device == nullptr || *device == '\0') return "open adapter '" + name_ + "'";
+    return "open device '" + std::string(device) + "'";
+  }
+
   void query() {
     DAT_EVD_HANDLE async = nullptr;
     DAT_PROVIDER_ATTR provider{};
     check(dat_ia_query(ia(), &async, DAT_IA_FIELD_ALL, &limits_, DAT_PROVIDER_FIELD_ALL, &provider),
-          "dat_ia_query");
+          "query the adapter");
     max_private_data_ = static_cast<std::size_t>(provider.max_private_data_size);
+    // Stock fills in one of these at most.
+    has_srq_ = provider.srq_supported == DAT_TRUE || limits_.max_srqs > 0;
     address_ = to_address(limits_.ia_address_ptr);
     for (DAT_COUNT i = 0; i < provider.num_provider_specific_attr; ++i) {
-      attributes_.emplace(provider.provider_specific_attr[i].name,
-                          provider.provider_specific_attr[i].value);
+      const DAT_NAMED_ATTR& named = provider.provider_specific_attr[i];
+      if (named.name != nullptr && named.value != nullptr) attributes_[named.name] = named.value;
     }
   }
 
-  std::unique_ptr<void, Close> ia_;  // closing it frees the rest
+  std::string name_;
+  std::unique_ptr<void, Close> ia_;  // closing it frees the zone
   DAT_PZ_HANDLE pz_ = nullptr;
-  DAT_CNO_HANDLE cno_ = nullptr;
-  DAT_EVD_HANDLE evd_ = nullptr;
-  DAT_FD descriptor_ = -1;
   DAT_IA_ATTR limits_{};
   std::size_t max_private_data_ = 0;
+  bool has_srq_ = false;
   asio::ip::address address_;
   std::map<std::string, std::string, std::less<>> attributes_;
-};
-
-// Registered memory. It must not outlive its Device.
-class Region {
- public:
-  // Allocates the memory. What peers may reach comes from the provider, which lets those on this
-  // host use plain loads and stores.
-  Region(const Device& device, std::size_t size, unsigned remote_rights)
-      : owned_(allocate(device, size, remote_rights != 0)),
-        bytes_(static_cast<std::byte*>(owned_.get()), size) {
-    register_with(device, remote_rights);
-  }
-
-  Region(const Device& device, std::span<std::byte> memory, unsigned remote_rights)
-      : owned_(nullptr, Free{nullptr}), bytes_(memory) {
-    register_with(device, remote_rights);
-  }
-
-  Region(const Region&) = delete;
-  Region& operator=(const Region&) = delete;
-  ~Region() { dat_lmr_free(lmr_); }
-
-  [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
-  [[nodiscard]] std::uint64_t address() const noexcept {
-    return reinterpret_cast<std::uintptr_t>(bytes_.data());
-  }
-  [[nodiscard]] std::uint32_t remote_key() const noexcept { return remote_key_; }
-  [[nodiscard]] DAT_LMR_TRIPLET segment(std::size_t offset, std::size_t size) const noexcept {
-    return {address() + offset, static_cast<DAT_SEG_LENGTH>(size), local_key_};
-  }
-
- private:
-  struct Free {
-    DAT_IA_HANDLE ia;  // null for the heap
-    void operator()(void* memory) const noexcept {
-      if (ia != nullptr) {
-        dapple_mem_free(ia, memory);
-      } else {
-        std::free(memory);
-      }
-    }
-  };
-  using Memory = std::unique_ptr<void, Free>;
-
-  static Memory allocate(const Device& device, std::size_t size, bool shared) {
-    if (shared) {
-      void* memory = nullptr;
-      check(dapple_mem_alloc(device.ia(), size, &memory), "allocate memory");
-      return {memory, Free{device.ia()}};
-    }
-    // calloc leaves large blocks untouched, so only what is used becomes resident.
-    Memory memory(std::calloc(size, 1), Free{nullptr});
-    if (!memory) OnError().report(asio::error::no_memory, "allocate memory");
-    return memory;
-  }
-
-  void register_with(const Device& device, unsigned remote_rights) {
-    DAT_REGION_DESCRIPTION description{};
-    description.for_va = bytes_.data();
-    const auto rights = static_cast<DAT_MEM_PRIV_FLAGS>(
-        remote_rights | DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG);
-    DAT_VLEN size = 0;
-    DAT_VADDR start = 0;
-    check(dat_lmr_create(device.ia(), DAT_MEM_TYPE_VIRTUAL, description, bytes_.size(), device.pz(),
-                         rights, DAT_VA_TYPE_VA, &lmr_, &local_key_, &remote_key_, &size, &start),
-          "register memory");
-  }
-
-  Memory owned_;
-  std::span<std::byte> bytes_;
-  DAT_LMR_HANDLE lmr_ = nullptr;
-  DAT_LMR_CONTEXT local_key_ = 0;
-  DAT_RMR_CONTEXT remote_key_ = 0;
-};
-
-// Finds the Region behind a span. Regions may overlap.
-class RegionIndex {
- public:
-  void insert(const Region& region) { regions_.emplace(region.address(), &region); }
-
-  void erase(const Region& region) noexcept {
-    auto entry = regions_.lower_bound(region.address());
-    while (entry->second != &region) ++entry;
-    regions_.erase(entry);
-  }
-
-  error_code find(std::span<const std::byte> bytes, DAT_LMR_TRIPLET& segment) const {
-    const auto start = reinterpret_cast<std::uintptr_t>(bytes.data());
-    for (auto entry = regions_.upper_bound(start); entry != regions_.begin();) {
-      const Region& region = *(--entry)->second;
-      const std::size_t offset = start - region.address();
-      if (offset + bytes.size() <= region.bytes().size()) {
-        segment = region.segment(offset, bytes.size());
-        return {};
-      }
-    }
-    return Errc::not_registered;
-  }
-
- private:
-  std::multimap<std::uint64_t, const Region*> regions_;
 };
 
 }  // namespace dapple::detail

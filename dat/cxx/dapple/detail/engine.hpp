@@ -1,4 +1,5 @@
-// Waits for an adapter's events, with no thread of its own.
+// One lock and one EVD, with the objects that use them. It waits for their events, with no thread
+// of its own.
 //
 // While a blocking call waits, its thread reads the EVD for everybody, and other blocked threads
 // follow it. Otherwise, while asynchronous operations wait, a handler on the executor does: it
@@ -9,17 +10,21 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <chrono>
 #include <condition_variable>
 #include <dapple/detail/channel.hpp>
 #include <dapple/detail/mutex.hpp>
 #include <dapple/detail/router.hpp>
+#include <dapple/detail/sweeper.hpp>
 #include <memory>
+#include <mutex>
 #include <optional>
-#include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -39,12 +44,13 @@ struct Finally {
   Action action;
 };
 
-class Engine : public std::enable_shared_from_this<Engine> {
+class Engine {
  public:
   // Holds the lock. What the channels asked for meanwhile is done as it is let go.
   class Lock {
    public:
     explicit Lock(Engine& engine) : engine_(engine) { engine_.mutex_.lock(); }
+    Lock(Engine& engine, std::adopt_lock_t /*held*/) : engine_(engine) {}
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     // NOLINTNEXTLINE(bugprone-exception-escape): only if Asio cannot allocate to post a handler
@@ -54,41 +60,148 @@ class Engine : public std::enable_shared_from_this<Engine> {
     Engine& engine_;
   };
 
-  Engine(const asio::any_io_executor& executor, std::string name)
-      : hub_(std::move(name)),
-        executor_(asio::prefer(executor, asio::execution::outstanding_work.untracked)),
-        descriptor_(executor_) {
+  // Holds a second engine's lock inside that of the adapter's first. No operation may finish
+  // under it, since its handler could not be delivered.
+  class NestedLock {
+   public:
+    NestedLock(const Engine& held, Engine& engine) : engine_(&engine == &held ? nullptr : &engine) {
+      if (engine_ != nullptr) engine_->mutex_.lock();
+    }
+    NestedLock(const NestedLock&) = delete;
+    NestedLock& operator=(const NestedLock&) = delete;
+    ~NestedLock() {
+      if (engine_ == nullptr) return;
+      engine_->tend_threads();
+      engine_->mutex_.unlock();
+    }
+
+   private:
+    Engine* engine_;
+  };
+
+  using Clock = Sweeper::Clock;
+
+  // The sweeper owns the engine.
+  Engine(Sweeper& sweeper, const asio::any_io_executor& executor, const Device& device,
+         RegionIndex& buffers, std::size_t index)
+      : hub_(device, buffers, index),
+        sweeper_(sweeper),
+        executor_(executor),
+        descriptor_(executor),
+        sweep_timer_(executor) {
     // Asio closes what it is given, and the original belongs to the provider.
-    const int copy = ::fcntl(hub_.device.descriptor(), F_DUPFD_CLOEXEC, 0);
-    if (copy < 0) OnError().report({errno, boost::system::system_category()}, "open adapter");
+    const int copy = ::fcntl(hub_.descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (copy < 0) fail({errno, boost::system::system_category()}, "copy a descriptor");
     error_code error;
     descriptor_->assign(copy, error);
-    if (error) ::close(copy);
-    OnError().report(error, "open adapter");
+    if (!error) return;
+    ::close(copy);
+    fail(error, "watch a descriptor");
   }
 
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  // Closing the IA would cut off what closed streams have still to deliver.
   ~Engine() {
-    const auto deadline = Clock::now() + kLingerTime;
-    while (hub_.lingering != 0 && Clock::now() < deadline) {
-      DAT_EVENT event;
-      DAT_COUNT more = 0;
-      if (dat_evd_wait(hub_.device.evd(), 100'000, 1, &event, &more) == DAT_SUCCESS) {
-        router_.route(event);
-      }
-    }
     for (const auto& entry : hub_.channels) entry.second->dispose();
   }
 
-  [[nodiscard]] const Device& device() const noexcept { return hub_.device; }
+  // These need no lock.
 
-  // The rest needs the lock, but for shut_down.
+  [[nodiscard]] Sweeper& sweeper() const noexcept { return sweeper_; }
+  [[nodiscard]] std::shared_ptr<Engine> share() { return {sweeper_.shared_from_this(), this}; }
+  [[nodiscard]] std::size_t load() const noexcept { return hub_.load; }
+  // The thread whose new objects come here, if there is one.
+  [[nodiscard]] std::thread::id owner() const noexcept { return owner_; }
+  [[nodiscard]] bool vacant() const noexcept { return owner() == std::thread::id() && load() == 0; }
+  void claim(std::thread::id thread) noexcept { owner_ = thread; }
+
+  // A software event ends the sleep of a thread or of the pump. It fails only on a full EVD, which
+  // does that too.
+  bool wake(void* tag = nullptr) const noexcept {
+    DAT_EVENT event{};
+    event.event_number = DAT_SOFTWARE_EVENT;
+    event.event_data.software_event_data.pointer = tag;
+    return dat_evd_post_se(hub_.evd(), &event) == DAT_SUCCESS;
+  }
+
+  // Has the accepts tried again. If the event is lost, the next sweep does that.
+  void wake_listeners() noexcept { wake(&hub_.listeners); }
+
+  // Notes a channel that holds an executor, which it may go on doing after it is closed.
+  void track(const ChannelPointer& channel) {
+    const std::lock_guard lock(tracked_mutex_);
+    if (tracked_.size() == tracked_.capacity()) {
+      std::erase_if(tracked_, [](const std::weak_ptr<Channel>& entry) { return entry.expired(); });
+      tracked_.reserve(2 * tracked_.size());
+    }
+    tracked_.push_back(channel);
+  }
+
+  // These take the lock themselves.
+
+  // Its part in a sweep. Returns whether it found events while the engine was out of use.
+  bool attend() {
+    if (!mutex_.try_lock()) return false;  // it is in use, and a sweep must not wait for its thread
+    const Lock lock(*this, std::adopt_lock);
+    router_.advance_listeners();
+    if (led_) return false;
+    const bool in_use = hub_.completed != completed_at_sweep_;
+    const bool found = router_.poll_one();
+    if (found) router_.poll();
+    router_.retry_stalled();
+    completed_at_sweep_ = hub_.completed;
+    return found && !in_use;
+  }
+
+  // Lets go of all that refers to a context that is being destroyed. As in Asio, the handlers of
+  // waiting operations are destroyed without being called.
+  void shut_down(asio::execution_context& context) {
+    Operations abandoned;
+    {
+      const Lock lock(*this);
+      const bool own = executor_ && &context_of(executor_) == &context;
+      for (const std::weak_ptr<Channel>& entry : tracked()) {
+        const ChannelPointer channel = entry.lock();
+        if (channel && channel->executor && (own || &context_of(channel->executor) == &context)) {
+          channel->release();
+        }
+      }
+      abandoned.swap(hub_.finished);
+      if (own) {
+        descriptor_.reset();
+        sweep_timer_.reset();
+        executor_ = {};
+      }
+    }
+    deliver(abandoned, false);
+  }
+
+  // Waits for closed streams to deliver their last bytes. Nobody else refers to the engine now.
+  void linger_until(Clock::time_point deadline) {
+    while (hub_.lingering != 0 && Clock::now() < deadline) {
+      DAT_EVENT event;
+      DAT_COUNT more = 0;
+      if (dat_evd_wait(hub_.evd(), 100'000, 1, &event, &more) == DAT_SUCCESS) router_.route(event);
+    }
+  }
+
+  // The rest need the lock.
+
   [[nodiscard]] Hub& hub() noexcept { return hub_; }
   [[nodiscard]] const asio::any_io_executor& executor() const noexcept { return executor_; }
   [[nodiscard]] std::uint64_t next_id() noexcept { return ++last_id_; }
+
+  template <class State>
+  void start(State& state, Lane lane, Operation& operation) {
+    if constexpr (!State::kListens) note_caller();
+    // The listener that a handshake needs may be in another engine of this very adapter.
+    if (lane == Lane::control && sweeper_.enabled()) {
+      sweeper_.hurry();
+      if (led_ || pump_ == Pump::asleep) wake();
+    }
+    state.start(lane, operation);
+  }
 
   bool poll_one() { return !led_ && router_.poll_one(); }
   void poll() {
@@ -106,42 +219,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
     }
   }
 
-  // Lets go of all that refers to a context that is being destroyed. As in Asio, the handlers of
-  // waiting operations are destroyed without being called.
-  void shut_down(asio::execution_context& context) {
-    Operations abandoned;
-    {
-      const Lock lock(*this);
-      const bool own = executor_ && &context_of(executor_) == &context;
-      for (const std::weak_ptr<Channel>& entry : owned_) {
-        const ChannelPointer channel = entry.lock();
-        if (channel && channel->executor && (own || &context_of(channel->executor) == &context)) {
-          channel->release();
-        }
-      }
-      abandoned.swap(hub_.finished);
-      if (own) {
-        descriptor_.reset();
-        executor_ = {};
-      }
-    }
-    deliver(abandoned, false);
-  }
-
-  // Notes a channel that holds an executor, which it may go on doing after it is closed.
-  void track(const ChannelPointer& channel) {
-    if (owned_.size() == owned_.capacity()) {
-      std::erase_if(owned_, [](const std::weak_ptr<Channel>& entry) { return entry.expired(); });
-      owned_.reserve(2 * owned_.size());
-    }
-    owned_.push_back(channel);
-  }
-
  private:
-  using Clock = std::chrono::steady_clock;
   enum class Pump : std::uint8_t { idle, posted, asleep, waking };
 
-  static constexpr std::chrono::seconds kLingerTime{10};
   static constexpr std::chrono::microseconds kSpinTime{50};
   static constexpr int kPollsPerTurn = 32;
   static constexpr unsigned kMostSpinsSkipped = 15;
@@ -152,6 +232,18 @@ class Engine : public std::enable_shared_from_this<Engine> {
       Operation& operation = operations.front();
       operations.pop_front();
       operation.deliver(invoke);
+    }
+  }
+
+  std::vector<std::weak_ptr<Channel>> tracked() {
+    const std::lock_guard lock(tracked_mutex_);
+    return tracked_;
+  }
+
+  void note_caller() noexcept {
+    const std::thread::id thread = owner_.load(std::memory_order_relaxed);
+    if (thread != std::this_thread::get_id() && thread != std::thread::id()) [[unlikely]] {
+      claim({});
     }
   }
 
@@ -188,10 +280,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void tend_threads() {
     if (followers_ != 0 && (hub_.unblocked || !led_)) followers_wake_.notify_all();
     if (led_ && !nudged_ && (hub_.unblocked || !hub_.retired.empty() || !hub_.stalled.empty())) {
-      DAT_EVENT event{};
-      event.event_number = DAT_SOFTWARE_EVENT;
-      // This fails only on a full EVD, which wakes the leader too.
-      nudged_ = dat_evd_post_se(hub_.device.evd(), &event) == DAT_SUCCESS;
+      nudged_ = wake();
     }
   }
 
@@ -199,13 +288,22 @@ class Engine : public std::enable_shared_from_this<Engine> {
     if (!descriptor_) return;
     if (pump_ == Pump::idle && hub_.pending != 0) {
       pump_ = Pump::posted;
-      asio::post(executor_, [self = shared_from_this()] { self->turn(); });
-    } else if (pump_ == Pump::asleep && (hub_.pending == 0 || (!led_ && !hub_.stalled.empty()))) {
-      // A wait left standing would keep the context's run() from returning.
-      pump_ = Pump::waking;
-      error_code ignored;
-      descriptor_->cancel(ignored);
+      asio::post(executor_, [self = share()] { self->turn(); });
+    } else if (pump_ == Pump::asleep && must_wake_pump()) {
+      wake_pump();
     }
+  }
+
+  [[nodiscard]] bool must_wake_pump() const noexcept {
+    // A wait left standing would keep the context's run() from returning.
+    if (hub_.pending == 0) return true;
+    return (!led_ && !hub_.stalled.empty()) || sweeper_.enabled() != sweep_timer_set_;
+  }
+
+  void wake_pump() {
+    pump_ = Pump::waking;
+    error_code ignored;
+    descriptor_->cancel(ignored);
   }
 
   void follow() {
@@ -226,8 +324,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
     nudged_ = false;
     const Finally relock{[this] { mutex_.lock(); }};
     unlock_and_deliver();
+    if (sweeper_.enabled()) {
+      sweeper_.sweep_if_due();
+      const auto left =
+          std::chrono::ceil<std::chrono::microseconds>(sweeper_.next_sweep() - Clock::now());
+      timeout = static_cast<DAT_TIMEOUT>(std::clamp<std::int64_t>(left.count(), 1, timeout));
+    }
     DAT_COUNT more = 0;
-    return dat_evd_wait(hub_.device.evd(), timeout, 1, &event, &more);
+    return dat_evd_wait(hub_.evd(), timeout, 1, &event, &more);
   }
 
   void lead() {
@@ -246,8 +350,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
         while (!router_.poll()) {
         }
       }
-    } else if (DAT_GET_TYPE(status) != DAT_TIMEOUT_EXPIRED &&
-               DAT_GET_TYPE(status) != DAT_INTERRUPTED_CALL) {
+    } else if (!may_wait_again(status)) {
       close_all();
     }
     router_.retry_stalled();
@@ -259,11 +362,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   }
 
   void turn() {
+    sweeper_.sweep_if_due();
     const Lock lock(*this);
     if (pump_ != Pump::posted) {
-      dat_evd_disable(hub_.device.evd());
+      dat_evd_disable(hub_.evd());
       DAT_EVD_HANDLE triggered = nullptr;
-      dat_cno_wait(hub_.device.cno(), 0, &triggered);
+      dat_cno_wait(hub_.cno.get(), 0, &triggered);
+      if (sweep_timer_) sweep_timer_->cancel();
     }
     pump_ = Pump::idle;  // unlocking posts the next turn
     if (!descriptor_ || hub_.pending == 0) return;
@@ -301,17 +406,30 @@ class Engine : public std::enable_shared_from_this<Engine> {
   }
 
   void sleep() {
-    dat_evd_enable(hub_.device.evd());
+    dat_evd_enable(hub_.evd());
     descriptor_->async_wait(asio::posix::descriptor_base::wait_read,
-                            [self = shared_from_this()](const error_code&) { self->turn(); });
+                            [self = share()](const error_code&) { self->turn(); });
     pump_ = Pump::asleep;
+    sweep_timer_set_ = sweeper_.enabled();
+    if (!sweep_timer_set_) return;
+    sweep_timer_->expires_at(sweeper_.next_sweep());
+    sweep_timer_->async_wait([self = share()](const error_code& cancelled) {
+      if (cancelled) return;
+      const Lock lock(*self);
+      if (self->descriptor_ && self->pump_ == Pump::asleep) self->wake_pump();
+    });
   }
 
   Mutex mutex_;
   Hub hub_;
   Router router_{hub_};
-  std::vector<std::weak_ptr<Channel>> owned_;
   std::uint64_t last_id_ = 0;
+
+  Sweeper& sweeper_;
+  std::atomic<std::thread::id> owner_;
+  std::uint64_t completed_at_sweep_ = 0;
+  std::mutex tracked_mutex_;  // an acceptor hands a stream over without the lock of its engine
+  std::vector<std::weak_ptr<Channel>> tracked_;
 
   bool led_ = false;     // a thread is in dat_evd_wait, and nobody else may read the EVD
   bool nudged_ = false;  // and a software event is on its way to it
@@ -320,6 +438,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   asio::any_io_executor executor_;
   std::optional<asio::posix::stream_descriptor> descriptor_;
+  std::optional<asio::steady_timer> sweep_timer_;
+  bool sweep_timer_set_ = false;
   Pump pump_ = Pump::idle;
   std::optional<Clock::time_point> spin_end_;
   unsigned spins_to_skip_ = 0;

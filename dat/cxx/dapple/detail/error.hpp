@@ -6,6 +6,7 @@
 #include <boost/asio/error.hpp>
 #include <boost/system/error_code.hpp>
 #include <boost/system/system_error.hpp>
+#include <stdexcept>
 #include <string>
 #include <type_traits>
 
@@ -165,8 +166,29 @@ inline error_code from_ending(const DAT_EVENT& event) noexcept {
   }
 }
 
-inline void check(DAT_RETURN status, const char* operation) {
-  OnError().report(from_dat(status), operation);
+inline error_code not_supported() noexcept {
+  return from_dat(DAT_CLASS_ERROR | DAT_RETURN{DAT_MODEL_NOT_SUPPORTED});
+}
+
+// Its text is a sentence for people, without the category and value that Boost adds.
+class Failure final : public boost::system::system_error {
+ public:
+  Failure(const error_code& code, const std::string& action)
+      : system_error(code), text_("cannot " + action + ": " + code.message()) {}
+  [[nodiscard]] const char* what() const noexcept override { return text_.what(); }
+
+ private:
+  std::runtime_error text_;  // a string whose copy cannot throw
+};
+
+[[noreturn, gnu::noinline]] inline void fail(error_code code, const char* action) {
+  throw Failure(code, action);
+}
+
+inline void check(DAT_RETURN status, const char* action) {
+  if (status != DAT_SUCCESS) [[unlikely]] {
+    fail(from_dat(status), action);
+  }
 }
 
 }  // namespace detail

@@ -13,6 +13,7 @@
 #include <dapple/detail/adapter.hpp>
 #include <functional>
 #include <memory>
+#include <thread>
 #include <type_traits>
 #include <utility>
 
@@ -148,7 +149,7 @@ struct Initiation {
     const Engine::Lock lock(*engine);
     operation.id = engine->next_id();
     if (canceller != nullptr) canceller->id = operation.id;
-    state->start(lane, operation);
+    engine->start(*state, lane, operation);
   }
 
   // Shared, because a deferred operation may be started after its object is gone.
@@ -161,15 +162,22 @@ template <class State>
 class Handle {
  public:
   Handle() = default;
-  explicit Handle(const AdapterRef& adapter) : Handle(adapter.engine_, adapter.executor_) {}
+  explicit Handle(const AdapterRef& adapter) : Handle(*adapter.group_, adapter.executor_) {}
 
-  Handle(std::shared_ptr<Engine> engine, const asio::any_io_executor& executor)
-      : engine_(std::move(engine)) {
+  Handle(EngineGroup& group, const asio::any_io_executor& executor)
+      : Handle(State::kListens ? group.first() : group.pick(std::this_thread::get_id()), executor) {
+  }
+
+  Handle(Engine& engine, const asio::any_io_executor& executor) : engine_(engine.share()) {
     if (!executor) throw_unusable();
-    Service::of(executor).watch(engine_);
-    const Engine::Lock lock(*engine_);
-    if (!engine_->executor()) throw_unusable();
-    attach(engine_->hub().template make<State>(), executor);
+    Service::of(executor).watch(EngineGroup::of(engine).share());
+    const Engine::Lock lock(engine);
+    if (!engine.executor()) throw_unusable();
+    if constexpr (State::kListens) {
+      attach(engine.hub().template make<State>(engine), executor);
+    } else {
+      attach(engine.hub().template make<State>(), executor);
+    }
   }
 
   Handle(Handle&&) noexcept = default;
@@ -203,17 +211,26 @@ class Handle {
     return state_ ? state_->executor : asio::any_io_executor();
   }
 
-  // Takes over a channel that the adapter's hub made, in place of any other. It needs the lock.
-  void adopt(const std::shared_ptr<Engine>& engine, std::shared_ptr<State> state,
-             const asio::any_io_executor& executor) {
-    engine_ = engine;
+  [[nodiscard]] EngineGroup& group() const { return EngineGroup::of(*engine()); }
+
+  // Takes over a channel that nobody else uses. The lock of any that it had must be held.
+  void adopt(Engine& engine, std::shared_ptr<State> state, const asio::any_io_executor& executor) {
+    engine_ = engine.share();
     const std::shared_ptr<State> old = state_;
     attach(std::move(state), executor);
     if (old) old->release();
   }
 
-  // Starts again with a fresh channel.
-  void renew() { *this = Handle(engine_, executor()); }
+  // Starts again with a fresh channel, in the calling thread's engine, if this one has ended or if
+  // it is in another engine and nothing holds it there.
+  void prepare_to_connect() {
+    const bool renew = locked([this](const State& state) {
+      // The hub has the other reference, unless a deferred operation has one too.
+      return state.spent() || (state.unused() && state_.use_count() == 2 &&
+                               engine_->owner() != std::this_thread::get_id());
+    });
+    if (renew) *this = Handle(group(), executor());
+  }
 
   // The result is a copy, made before the lock is let go.
   template <class Action>
@@ -235,7 +252,7 @@ class Handle {
     BlockingOperation<State, Result, Step> operation(*state(), std::move(step));
     {
       const Engine::Lock lock(*engine_);
-      state_->start(lane, operation);
+      engine_->start(*state_, lane, operation);
       try {
         engine_->wait(operation);
       } catch (...) {

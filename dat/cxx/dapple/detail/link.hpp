@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <dapple/detail/channel.hpp>
 #include <dapple/detail/endpoint.hpp>
+#include <dapple/detail/engine_group.hpp>
 #include <deque>
 #include <span>
 #include <utility>
@@ -16,6 +16,8 @@ class Link : public Channel {
   using Channel::Channel;
 
   [[nodiscard]] bool fresh() const noexcept { return phase_ == Phase::fresh && !closed(); }
+  // Nothing ties it to its engine yet.
+  [[nodiscard]] bool unused() const noexcept { return fresh() && ep() == nullptr; }
   [[nodiscard]] bool spent() const noexcept { return phase_ == Phase::ended || closed(); }
   [[nodiscard]] bool was_established() const noexcept { return was_established_; }
   [[nodiscard]] bool is_open() const noexcept {
@@ -95,7 +97,7 @@ class Link : public Channel {
 
   void disconnect() noexcept {
     if (phase_ == Phase::connecting || phase_ == Phase::established) {
-      dat_ep_disconnect(ep_, DAT_CLOSE_ABRUPT_FLAG);
+      dat_ep_disconnect(ep(), DAT_CLOSE_ABRUPT_FLAG);
     }
   }
 
@@ -126,7 +128,10 @@ struct ConnectStep {
 // Holds connection requests until they are wanted.
 class Listening : public Channel {
  public:
-  using Channel::Channel;
+  static constexpr bool kListens = true;
+
+  // Its engine is the adapter's first, under whose lock it may take another's.
+  Listening(Hub& hub, Engine& engine) : Channel(hub), engine_(engine) {}
   using Channel::start_listening;
 
   void on_request(DAT_CR_HANDLE request) override { requests_.push_back(request); }
@@ -144,6 +149,8 @@ class Listening : public Channel {
     requests_.pop_front();
     return request;
   }
+
+  Engine& engine_;
 
  private:
   std::deque<DAT_CR_HANDLE> requests_;

@@ -19,11 +19,10 @@ class Mutex {
     }
   }
 
+  bool try_lock() noexcept { return !held_.exchange(true, std::memory_order_acquire); }
   void unlock() noexcept { held_.store(false, std::memory_order_release); }
 
  private:
-  bool try_lock() noexcept { return !held_.exchange(true, std::memory_order_acquire); }
-
   // Unlocking wakes nobody, so the first in line has to keep looking.
   [[gnu::noinline]] void wait_in_line() {
     const std::lock_guard first(line_);

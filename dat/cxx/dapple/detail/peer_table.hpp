@@ -31,7 +31,7 @@ class PeerTable : public Channel {
     std::memcpy(&exported, address.data(), sizeof exported);
     DAT_IB_ADDR_HANDLE handle{};
     error = closed() ? asio::error::bad_descriptor
-                     : from_dat(dapple_ud_import_address(ep_, &exported, &handle));
+                     : from_dat(dapple_ud_import_address(ep(), &exported, &handle));
     return error ? Peer() : store(handle, address, error);
   }
 
@@ -51,7 +51,7 @@ class PeerTable : public Channel {
   bool remove(const Peer& peer) {
     const auto found = entries_.find(peer);
     if (found == entries_.end()) return false;
-    dat_ib_ud_ah_free(ep_, &found->second.handle);
+    dat_ib_ud_ah_free(ep(), &found->second.handle);
     entries_.erase(found);
     recent_ = nullptr;
     return true;
@@ -83,7 +83,8 @@ class PeerTable : public Channel {
     const auto number = static_cast<int>(event.event_number);
     DAT_IB_EXTENSION_EVENT_DATA data = extension_of(event);
     if (closed()) {
-      if (number == DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED) dat_ib_ud_ah_free(ep_, &data.remote_ah);
+      if (number == DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED)
+        dat_ib_ud_ah_free(ep(), &data.remote_ah);
       return;
     }
     if (number != DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED) {
@@ -92,7 +93,7 @@ class PeerTable : public Channel {
     }
     error_code error;
     const Peer peer = store(data.remote_ah, address_in(private_data(event)), error);
-    dat_ib_ud_cm_free(ep_, data.context);
+    dat_ib_ud_cm_free(ep(), data.context);
     if (data.type == DAT_IB_UD_REMOTE_AH) return settle(peer, error);
     end_accept();
   }
@@ -101,7 +102,7 @@ class PeerTable : public Channel {
   // To be called once the endpoint exists.
   void export_address() {
     DAPPLE_UD_ADDRESS exported;
-    check(dapple_ud_export_address(ep_, &exported), "export address");
+    check(dapple_ud_export_address(ep(), &exported), "export the address");
     std::memcpy(greeting_.address.data(), &exported, sizeof exported);
   }
 
@@ -147,9 +148,9 @@ class PeerTable : public Channel {
   Peer store(DAT_IB_ADDR_HANDLE handle, const std::optional<DatagramAddress>& address,
              error_code& error) {
     DAPPLE_UD_ID id;
-    error = from_dat(dapple_ud_peer_id(ep_, &handle, &id));
+    error = from_dat(dapple_ud_peer_id(ep(), &handle, &id));
     if (error) {
-      dat_ib_ud_ah_free(ep_, &handle);
+      dat_ib_ud_ah_free(ep(), &handle);
       return {};
     }
     const Peer peer(id);

@@ -1,4 +1,4 @@
-// Hands an adapter's events to the channels that they belong to.
+// Hands an Engine's events to the channels that they belong to.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@ class Router {
   // Routes one event, if there is one.
   bool poll_one() {
     DAT_EVENT event;
-    if (dat_evd_dequeue(hub_.device.evd(), &event) != DAT_SUCCESS) return false;
+    if (dat_evd_dequeue(hub_.evd(), &event) != DAT_SUCCESS) return false;
     route(event);
     return true;
   }
@@ -45,6 +45,10 @@ class Router {
     for (const ChannelPointer& channel : std::exchange(hub_.stalled, {})) channel->advance();
   }
 
+  void advance_listeners() {
+    for (const auto& entry : hub_.listeners) entry.second->advance();
+  }
+
   // A provider may reuse the handle of a freed endpoint, so its last events are thrown away before
   // anything runs that could make a new one.
   void dispose_retired() {
@@ -54,13 +58,13 @@ class Router {
       // Address handles in queued events can be freed only through their endpoint.
       while (channel->takes_datagrams() && !poll()) {
       }
-      hub_.channels.erase(channel.get());
+      hub_.load -= hub_.channels.erase(channel.get());
       recent_ep_ = nullptr;
       recent_ = nullptr;
       DAT_EP_HANDLE freed = channel->dispose();
       if (freed == nullptr) continue;
       std::vector<DAT_EVENT> others;
-      for (DAT_EVENT event; dat_evd_dequeue(hub_.device.evd(), &event) == DAT_SUCCESS;) {
+      for (DAT_EVENT event; dat_evd_dequeue(hub_.evd(), &event) == DAT_SUCCESS;) {
         if (endpoint_of(event) != freed) others.push_back(event);
       }
       for (const DAT_EVENT& event : others) route(event);
@@ -92,6 +96,10 @@ class Router {
 
   [[gnu::noinline]] void route_other(const DAT_EVENT& event) {
     if (is_request(event)) return route_request(event);
+    if (event.event_number == DAT_SOFTWARE_EVENT) {
+      if (event.event_data.software_event_data.pointer == &hub_.listeners) advance_listeners();
+      return;
+    }
     if (Channel* channel = channel_of(endpoint_of(event))) {
       channel->on_connection(event);
       channel->advance();

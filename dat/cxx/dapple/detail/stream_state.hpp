@@ -20,7 +20,7 @@
 #include <cstdint>
 #include <cstring>
 #include <dapple/detail/link.hpp>
-#include <memory>
+#include <functional>
 #include <optional>
 #include <span>
 #include <utility>
@@ -106,10 +106,10 @@ class StreamState final : public Link {
       retire();
     }
     if (!closed()) return_credit();
-    if (const ChannelPointer waiting = std::exchange(acceptor, {}).lock()) waiting->advance();
+    if (after_handshake) std::exchange(after_handshake, {})();
   }
 
-  std::weak_ptr<Channel> acceptor;  // to be told when the handshake is over
+  std::function<void()> after_handshake;  // tells the acceptor
 
  private:
   struct Greeting {
@@ -138,8 +138,9 @@ class StreamState final : public Link {
   std::span<const std::byte> greeting(std::span<const std::byte> /*data*/) override {
     if (!incoming_) incoming_.emplace(hub_.device, kRingSize, DAT_MEM_PRIV_REMOTE_WRITE_FLAG);
     if (!outgoing_) outgoing_.emplace(hub_.device, kRingSize, 0U);
-    if (ep_ == nullptr) create_endpoint(hub_.device.endpoint_attributes(kReceives + kKeptForEnd));
-    for (; receives_posted_ < kReceives; ++receives_posted_) check(post_receive(), "post receive");
+    if (ep() == nullptr) create_endpoint(hub_.device.endpoint_attributes(kReceives + kKeptForEnd));
+    for (; receives_posted_ < kReceives; ++receives_posted_)
+      check(post_receive(), "post a receive");
     greeting_.protocol = kProtocol;
     greeting_.key = incoming_->remote_key();
     greeting_.address = incoming_->address();
@@ -156,7 +157,7 @@ class StreamState final : public Link {
   void on_close() override {
     send_end();
     lingering_ = phase_ == Phase::established && !write_failure_ &&
-                 dat_ep_disconnect(ep_, DAT_CLOSE_GRACEFUL_FLAG) == DAT_SUCCESS;
+                 dat_ep_disconnect(ep(), DAT_CLOSE_GRACEFUL_FLAG) == DAT_SUCCESS;
     if (lingering_) {
       ++hub_.lingering;
     } else {
@@ -196,7 +197,7 @@ class StreamState final : public Link {
   }
 
   DAT_RETURN post_receive() noexcept {
-    return dat_ep_post_recv(ep_, 0, nullptr, cookie(kReceive), DAT_COMPLETION_DEFAULT_FLAG);
+    return dat_ep_post_recv(ep(), 0, nullptr, cookie(kReceive), DAT_COMPLETION_DEFAULT_FLAG);
   }
 
   void on_write(const DAT_EVENT& event) {
@@ -273,8 +274,9 @@ class StreamState final : public Link {
     DAT_RMR_TRIPLET to{peer_.address.value() + write_at_, from.segment_length, peer_.key.value()};
     const std::uint32_t immediate =
         flags | std::exchange(receives_owed_, 0) << kReceivesShift | std::exchange(bytes_owed_, 0);
-    const DAT_RETURN status = dat_ib_post_rdma_write_immed(
-        ep_, size == 0 ? 0 : 1, &from, cookie(kWrite), &to, immediate, DAT_COMPLETION_DEFAULT_FLAG);
+    const DAT_RETURN status =
+        dat_ib_post_rdma_write_immed(ep(), size == 0 ? 0 : 1, &from, cookie(kWrite), &to, immediate,
+                                     DAT_COMPLETION_DEFAULT_FLAG);
     if (status != DAT_SUCCESS) {
       const bool gone = DAT_GET_TYPE(status) == DAT_INVALID_STATE;
       return fail_writes(gone ? asio::error::connection_reset : from_dat(status));

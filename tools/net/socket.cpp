@@ -1,4 +1,4 @@
-#include "link/socket.hpp"
+#include "net/socket.hpp"
 
 #include <netdb.h>
 #include <netinet/in.h>

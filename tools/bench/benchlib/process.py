@@ -12,7 +12,7 @@ from .model import BenchError
 
 Command = Sequence[str | int | float | Path]
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 LOOPBACK = "127.0.0.1"
 DEADLINE = 60.0
 TCP_LISTEN = "0A"

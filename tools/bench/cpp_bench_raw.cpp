@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "bench.hpp"
+#include "cpp_bench.hpp"
 
 namespace dapple::bench {
 namespace {

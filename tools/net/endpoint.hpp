@@ -1,4 +1,5 @@
-// One RC or UD endpoint with one peer, and the service point that finds it that peer.
+// How ping and perf meet their one peer. They post and poll through DAT itself, and not through
+// Connection or DatagramSocket, because it is DAT that they test, on stock's provider too.
 #pragma once
 
 #include <cstdint>
@@ -6,9 +7,17 @@
 #include <string>
 #include <string_view>
 
-#include "link/adapter.hpp"
+#include "cli/adapter.hpp"
+#include "net/socket.hpp"
 
 namespace dapple::tool {
+
+// The next event, or nothing if the time runs out.
+std::optional<DAT_EVENT> wait_for_event(DAT_EVD_HANDLE evd, Seconds timeout);
+
+inline Address address_of(const Device& adapter) {
+  return Address(adapter.limits().ia_address_ptr);
+}
 
 struct Request {
   DAT_CR_HANDLE handle;
@@ -19,15 +28,15 @@ struct Request {
 
 class Listener {
  public:
-  // With no qualifier, the provider picks a free one.
-  Listener(const Adapter& adapter, std::optional<DAT_CONN_QUAL> qualifier);
+  // With a qualifier of 0, the provider picks a free one.
+  Listener(const Device& adapter, DAT_CONN_QUAL qualifier);
 
   [[nodiscard]] DAT_CONN_QUAL qualifier() const { return qualifier_; }
   [[nodiscard]] std::optional<Request> next(Seconds timeout) const;
 
  private:
-  Handle evd_;
-  Handle service_point_;
+  detail::Evd evd_;
+  detail::Psp service_point_;
   DAT_CONN_QUAL qualifier_;
 };
 
@@ -40,7 +49,7 @@ class Endpoint {
     std::uint32_t receives;
   };
 
-  Endpoint(const Adapter& adapter, const Shape& shape);
+  Endpoint(const Device& adapter, const Shape& shape);
 
   // Both throw, with the reason, unless the peer is ready within the time.
   void connect(Address host, DAT_CONN_QUAL qualifier, std::string private_data, Seconds timeout);
@@ -67,9 +76,9 @@ class Endpoint {
   void await_established(Seconds timeout);
 
   bool datagram_;
-  Handle completions_;
-  Handle connection_events_;
-  Handle endpoint_;
+  detail::Evd completions_;
+  detail::Evd connection_events_;
+  detail::Ep endpoint_;
   DAT_IB_ADDR_HANDLE peer_{};
 };
 
@@ -78,13 +87,10 @@ constexpr std::uint32_t payload_offset(bool datagram) {
   return datagram ? DAPPLE_UD_HEADER_SIZE : 0;
 }
 
-inline DAT_DTO_COOKIE cookie_of(std::uint64_t value) {
-  DAT_DTO_COOKIE cookie;
-  cookie.as_64 = value;
-  return cookie;
-}
-
 // Why a posted operation failed, in words.
-std::string completion_text(DAT_DTO_COMPLETION_STATUS status);
+inline std::string completion_text(DAT_DTO_COMPLETION_STATUS status) {
+  return status == DAT_DTO_ERR_FLUSHED ? "the connection ended"
+                                       : transfer_category().message(status);
+}
 
 }  // namespace dapple::tool

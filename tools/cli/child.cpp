@@ -1,4 +1,4 @@
-#include "link/child.hpp"
+#include "cli/child.hpp"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>

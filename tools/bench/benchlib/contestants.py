@@ -160,7 +160,7 @@ class Libfabric:
 
 @dataclass(frozen=True)
 class Limit:
-    """One test of tools/limits."""
+    """One test of bare_limits."""
 
     program: Path
     name: str

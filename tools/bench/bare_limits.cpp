@@ -12,9 +12,9 @@
 #include <map>
 #include <system_error>
 
+#include "cli/child.hpp"
 #include "cli/text.hpp"
-#include "link/child.hpp"
-#include "link/socket.hpp"
+#include "net/socket.hpp"
 #include "perf/pinning.hpp"
 #include "perf/samples.hpp"
 

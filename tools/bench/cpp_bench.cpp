@@ -1,5 +1,5 @@
 // Measures the C++ API beside raw DAT and beside Asio's TCP socket, between two pinned processes.
-#include "bench.hpp"
+#include "cpp_bench.hpp"
 
 #include <sched.h>
 #include <sys/mman.h>
@@ -7,12 +7,15 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
 #include <cstdio>
 #include <dapple/datagram.hpp>
 #include <dapple/stream.hpp>
+#include <future>
+#include <latch>
 #include <string_view>
 #include <vector>
 
@@ -25,6 +28,20 @@ using asio::ip::tcp;
 constexpr std::size_t kMessageSize = 64;
 constexpr std::size_t kBlockSize = std::size_t{1} << 20;
 constexpr unsigned kSecondsAllowed = 120;
+
+// Takes the first or the last of the cores that the benchmark was started with.
+void pin(bool first) {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(::getppid(), sizeof allowed, &allowed) != 0) return;
+  for (std::size_t i = 0; i < CPU_SETSIZE; ++i) {
+    const std::size_t core = first ? i : CPU_SETSIZE - 1 - i;
+    if (!CPU_ISSET(core, &allowed)) continue;
+    CPU_ZERO(&allowed);
+    CPU_SET(core, &allowed);
+    ::sched_setaffinity(0, sizeof allowed, &allowed);
+    return;
+  }
+}
 
 double datagram_latency(const Side& side) {
   asio::io_context io;
@@ -122,6 +139,49 @@ double stream_bandwidth(const Side& side) {
   return gibibytes / stream_seconds<Socket>(side, kStyle, kBlockSize, false);
 }
 
+// Both ends of one stream, in the thread that calls it. Gives the seconds that its messages took.
+double loopback_seconds(const Adapter& adapter, std::size_t count, std::latch& ready) {
+  StreamAcceptor acceptor(adapter);
+  Stream client(adapter);
+  client.connect(acceptor.local_endpoint());
+  Stream server = acceptor.accept();
+  std::array<char, kMessageSize> message{};
+  const auto exchange = [&](std::size_t messages) {
+    for (std::size_t trips = messages / 2; trips != 0; --trips) {
+      asio::write(client, asio::buffer(message));
+      asio::read(server, asio::buffer(message));
+      asio::write(server, asio::buffer(message));
+      asio::read(client, asio::buffer(message));
+    }
+  };
+  exchange(count / 10);
+  ready.arrive_and_wait();
+  const auto start = std::chrono::steady_clock::now();
+  exchange(count);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Millions of messages a second, of all the threads on one adapter. It needs no second process.
+template <int kThreads>
+double thread_rate(const Side& side) {
+  if (!side.client) return 0;
+  asio::io_context io;
+  const Adapter adapter(io);
+  std::latch ready(kThreads);
+  std::vector<std::future<double>> threads(kThreads);
+  bool first = true;
+  for (std::future<double>& thread : threads) {
+    thread = std::async(std::launch::async, [&, first] {
+      pin(first);
+      return loopback_seconds(adapter, side.count, ready);
+    });
+    first = false;
+  }
+  double seconds = 0;
+  for (std::future<double>& thread : threads) seconds = std::max(seconds, thread.get());
+  return kThreads * static_cast<double>(side.count) / seconds / 1e6;
+}
+
 using Measurement = double (*)(const Side&);
 
 struct Row {
@@ -141,21 +201,8 @@ constexpr Row kRows[] = {
      stream_bandwidth<tcp::socket, Style::blocking>, 1000},
     {"stream_async_bandwidth_gib_s", stream_bandwidth<Stream, Style::async>,
      stream_bandwidth<tcp::socket, Style::async>, 1000},
+    {"thread_rate_m_s", thread_rate<2>, thread_rate<1>, 200'000},
 };
-
-// Takes the first or the last of the cores that this process may use.
-void pin(bool first) {
-  cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  for (std::size_t i = 0; i < CPU_SETSIZE; ++i) {
-    const std::size_t core = first ? i : CPU_SETSIZE - 1 - i;
-    if (!CPU_ISSET(core, &allowed)) continue;
-    CPU_ZERO(&allowed);
-    CPU_SET(core, &allowed);
-    ::sched_setaffinity(0, sizeof allowed, &allowed);
-    return;
-  }
-}
 
 [[noreturn]] void run_side(Measurement measurement, const Side& side, double& figure) {
   ::alarm(kSecondsAllowed);
@@ -212,6 +259,7 @@ constexpr const char* kUsage = R"(usage: cpp_bench [--quick] [PREFIX]
 Prints `name ours other` for each row whose name starts with PREFIX: the medians of seven rounds
 in which the two take turns. The other is raw DAT for datagrams (8 bytes, polling), and Asio's TCP
 socket on loopback for streams (64-byte messages, 1 MiB blocks). Latency is one way.
+thread_rate sets two threads beside one, on one adapter; each drives both ends of its own stream.
 --quick makes one round a hundredth as long. DAPL_DEVICE chooses the device.
 )";
 

@@ -1,0 +1,9 @@
+# Programs for scripts/bench; none is installed. scripts/bench-verbs compiles post_cost.c, and
+# test/faults builds scale_bench, which uses the tests' helpers.
+add_executable(bare_limits bare_limits.cpp)
+target_link_libraries(bare_limits PRIVATE tool_support)
+dapple_strict(bare_limits)
+
+add_executable(cpp_bench cpp_bench.cpp cpp_bench_raw.cpp)
+target_link_libraries(cpp_bench PRIVATE dat2 Boost::headers Threads::Threads)
+dapple_strict(cpp_bench)
