@@ -7,18 +7,28 @@ from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
 
-from harness import BUILD, ROOT, ToolTest, main
+from harness import BUILD, ROOT, Result, ToolTest, main
 
 sys.path.insert(0, str(ROOT / "tools/bench"))
 
 from benchlib.ballast import Ballast  # noqa: E402
 from benchlib.contestants import Ucx  # noqa: E402
-from benchlib.model import Case, Comparison, Line, Reading, Target, against_best  # noqa: E402
+from benchlib.external import compare_builds  # noqa: E402
+from benchlib.model import Case, Comparison, Reading, against_best  # noqa: E402
 from benchlib.placement import PROBES_REMEMBERED, Placement  # noqa: E402
 from benchlib.sweep import SIZES, summarise  # noqa: E402
 
 
 class Bench(ToolTest):
+    def bench(self, options: str, status: int = 0) -> Result:
+        if len(os.sched_getaffinity(0)) < 2:
+            self.skipTest("the benchmark needs two CPUs")
+        words = [str(ROOT / "scripts/bench"), f"--build={BUILD}", f"--plots={self.folder}"]
+        words += f"--no-install --rounds 1 --time 0.001 {options}".split()
+        # With an empty PATH and cache, it finds no peers.
+        alone = {"PATH": str(self.folder), "XDG_CACHE_HOME": str(self.folder)}
+        return self.dapple(*words, program=sys.executable, env=alone, status=status)
+
     def test_compares_like_with_like_and_takes_the_worst(self) -> None:
         ours = Reading(mean=4, median=1)
         with_median, mean_only = ("a", Reading(mean=1, median=2)), ("b", Reading(mean=5))
@@ -27,21 +37,11 @@ class Bench(ToolTest):
             against_best(ours, [with_median, mean_only]), Comparison("b", 4, 5, means=True)
         )
 
-    def test_a_miss_is_shown_as_a_miss(self) -> None:
-        for target, ratio, verdict in (
-            (Target("at most", 0.9), 0.9, "met"),
-            (Target("at most", 0.9), 0.901, "**MISS**"),
-            (Target("at least", 4), 3.99, "**MISS**"),
-            (Target("at least", 4), 5, "met"),
-            (Target("at least", 4), None, "not measured"),
-        ):
-            self.assertEqual(Line("", "", target, ratio=ratio).verdict, verdict)
-
     def test_sweep_finds_the_worst_size_and_the_cliff(self) -> None:
         ours = [Reading(3 if size == 4096 else 1) for size in SIZES]
         results = {"us": ours, "them": [Reading(2)] * len(SIZES)}
         line = summarise(Case("shm", "bandwidth"), results, "us")
-        self.assertEqual((line.ratio, line.verdict), (1.5, "**MISS**"))
+        self.assertEqual(line.ratio, 1.5)
         self.assertIn("4 KiB", line.measure)
         self.assertIn("up to 4 KiB, where twice the size takes 3.00 times", line.details)
 
@@ -81,19 +81,38 @@ class Bench(ToolTest):
         self.assertEqual(Ucx.parse(text, Case("shm", "rate"), 8), Reading(0.5))
 
     def test_measures_a_row_and_draws_a_sweep(self) -> None:
-        if len(os.sched_getaffinity(0)) < 2:
-            self.skipTest("the benchmark needs two CPUs")
-        words = [str(ROOT / "scripts/bench"), f"--build={BUILD}", f"--plots={self.folder}"]
-        words += "--no-install --rounds 1 --time 0.001 shm-ud shm-write sweep-shm-latency".split()
-        # With an empty PATH and cache, it finds no peers.
-        alone = {"PATH": str(self.folder), "XDG_CACHE_HOME": str(self.folder)}
-        text = self.dapple(*words, program=sys.executable, env=alone).stdout
+        text = self.bench("shm-ud shm-write shm-mpi-rate shm-threads sweep-shm-latency").stdout
         self.assertRegex(text, r"UD latency, 8 B \| [\d.,]+ us \| [\d.,]+ us \(Dapple RC\) \|")
-        self.assertRegex(text, r"us \(`process_vm_writev`\) \| [\d.,]+x \| at most 1.25x")
+        self.assertRegex(text, r"us \(`process_vm_writev`\) \| [\d.,]+x \|  \|\n")
+        self.assertRegex(text, r"RDMA write rate, target polling, 8 B \| [\d.,]+ M/s \|")
+        self.assertRegex(text, r"M/s \(Dapple, one thread\) \| [\d.,]+x \|")
+        self.assertIn("For the README:\n\n| Path | Measure | Dapple | Best peer |\n", text)
         self.assertIn("not measured", text)
         plot = ElementTree.parse(self.folder / "bench-shm-latency.svg")
         curve = plot.findall("{*}polyline")[-1]
         self.assertEqual(len(curve.attrib["points"].split()), len(SIZES))
+
+    def test_another_build_is_measured_on_its_own_libraries(self) -> None:
+        other = self.folder / "other"
+        words = f"--against={other} shm-mpi-tail"
+        self.assertIn("does not have libdat2.so.2", self.bench(words, status=1).stderr)
+        self.copy_tree(other)
+        self.assertRegex(self.bench(words).stdout, r"us \(the other build\) \| [\d.,]+x")
+        (other / "lib/libdapple.so.2").write_bytes(b"")
+        text = self.bench(words, status=1).stdout
+        self.assertRegex(text, r"alternating, 8 B \| [\d.,]+ us \|  \|")
+        self.assertIn("- shm-mpi-tail, the other build: dapple ended with status 1", text)
+
+    def test_two_builds_take_turns(self) -> None:
+        asked = []
+
+        def read(build: Path) -> dict[str, list[float]]:
+            asked.append(build.name)
+            return {"row": [len(asked), 99]}
+
+        (line,) = compare_builds("", {}, (Path("new"), Path("old")), read, 3)
+        self.assertEqual(asked, ["new", "old", "old", "new", "new", "old"])
+        self.assertEqual(line.ratio, 4 / 3)
 
 
 main()

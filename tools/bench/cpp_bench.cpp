@@ -242,11 +242,11 @@ double median(std::vector<double> figures) {
   return figures[figures.size() / 2];
 }
 
-void report(const Row& row, bool quick) {
+void report(const Row& row, bool quick, bool once) {
   const std::size_t count = quick ? row.count / 100 : row.count;
   std::vector<double> ours;
   std::vector<double> other;
-  for (int round = 0; round < (quick ? 1 : 7); ++round) {
+  for (int round = 0; round < (quick || once ? 1 : 7); ++round) {
     ours.push_back(measure(row.ours, count));
     other.push_back(measure(row.other, count));
   }
@@ -254,22 +254,25 @@ void report(const Row& row, bool quick) {
   std::fflush(stdout);
 }
 
-constexpr const char* kUsage = R"(usage: cpp_bench [--quick] [PREFIX]
+constexpr const char* kUsage = R"(usage: cpp_bench [--quick | --once] [PREFIX]
 
 Prints `name ours other` for each row whose name starts with PREFIX: the medians of seven rounds
 in which the two take turns. The other is raw DAT for datagrams (8 bytes, polling), and Asio's TCP
 socket on loopback for streams (64-byte messages, 1 MiB blocks). Latency is one way.
 thread_rate sets two threads beside one, on one adapter; each drives both ends of its own stream.
---quick makes one round a hundredth as long. DAPL_DEVICE chooses the device.
+--once makes one round, and --quick one a hundredth as long. DAPL_DEVICE chooses the device.
 )";
 
 int run(std::span<char*> arguments) {
   bool quick = false;
+  bool once = false;
   std::string_view prefix;
   for (const std::string_view argument : arguments) {
     if (argument == "--help") return std::fputs(kUsage, stdout) < 0 ? 1 : 0;
     if (argument == "--quick") {
       quick = true;
+    } else if (argument == "--once") {
+      once = true;
     } else {
       prefix = argument;
     }
@@ -280,7 +283,7 @@ int run(std::span<char*> arguments) {
     return 2;
   }
   for (const Row& row : kRows) {
-    if (chosen(row)) report(row, quick);
+    if (chosen(row)) report(row, quick, once);
   }
   return 0;
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .ballast import Ballast
 from .contest import Contest
-from .contestants import Limit, Setup
+from .contestants import Field, Limit, Setup
 from .external import EXTERNAL
 from .install import build_release, find_peers, install_guest
 from .model import BenchError, Case, Line
@@ -25,12 +25,13 @@ NAMES = [*HOST_ROWS, *SWEEPS, *EXTERNAL]
 ROW_SECONDS, ROW_ROUNDS = 0.15, 5
 SWEEP_SECONDS, SWEEP_ROUNDS = 0.04, 3
 PROBE_SECONDS = 0.001
+LIBRARIES = ("libdat2.so.2", "libdapple.so.2")
 
 DESCRIPTION = """Builds Dapple, installs its peers, runs them in alternation on pinned cores over
 loopback, and prints a Markdown table. It installs Debian's ucx-utils and libfabric-bin, and, where
 micromamba is present, conda-forge's ucx into ~/.cache/dapple-bench; for the verbs row, QEMU, stock
-DAPL and valgrind. The exit status is 1 if a program failed;
-a missed target only shows in the table."""
+DAPL and valgrind. With --against, every row has one rival: this build's own programs on another
+build's libraries. The exit status is 1 if a program failed."""
 
 
 def cpu_pair(text: str) -> tuple[int, int]:
@@ -54,6 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cpus", type=cpu_pair, metavar="A,B", help="default: the first two that are allowed")
     add("--line", type=float, metavar="NS", help="wait for CPUs this far apart (default: as usual)")
     add("--build", type=folder, metavar="DIR", help="measure this build folder as it is")
+    add("--against", type=folder, metavar="DIR", help="another build or prefix, in place of peers")
     add("--ucx", type=folder, metavar="PREFIX", action="append", help="in place of conda-forge's")
     add("--no-install", action="store_true", help="use only the peers that are here")
     add("--plots", type=folder, metavar="DIR", default=ROOT / "docs", help="default: docs/")
@@ -77,7 +79,12 @@ def run(options: argparse.Namespace, ballast: Ballast) -> int:
     build = options.build or build_release(install=not options.no_install)
     if not (build / "bin/dapple").exists():
         raise BenchError(f"{build} has no bin/dapple")
-    peers = find_peers(options.ucx or [], install=not options.no_install)
+    if options.against is None:
+        field = Field(build, find_peers(options.ucx or [], install=not options.no_install))
+    elif all((options.against / "lib" / name).exists() for name in LIBRARIES):
+        field = Field(build, other_build=options.against)
+    else:
+        raise BenchError(f"{options.against}/lib does not have {' and '.join(LIBRARIES)}")
     if "verbs" in options.rows and not options.no_install:
         install_guest()
     row_setup = Setup(options.cpus, options.time or ROW_SECONDS)
@@ -97,13 +104,13 @@ def run(options: argparse.Namespace, ballast: Ballast) -> int:
     for number, name in enumerate(options.rows, start=1):
         say(f"[{number}/{len(options.rows)}] {name}, {time.monotonic() - started:.0f} s in")
         if name in HOST_ROWS:
-            lines.append(measure_row(HOST_ROWS[name], build, peers, contest, row_setup, row_rounds))
+            lines.append(measure_row(HOST_ROWS[name], field, contest, row_setup, row_rounds))
         elif name in SWEEPS:
             lines.append(
-                measure_sweep(name, build, peers, contest, sweep_setup, sweep_rounds, options.plots)
+                measure_sweep(name, field, contest, sweep_setup, sweep_rounds, options.plots)
             )
         else:
-            lines += EXTERNAL[name](build, contest, options.cpus)
+            lines += EXTERNAL[name](field, contest, options.cpus, row_rounds)
 
     preface = (
         f"{describe_machine(build)} Processes are pinned to CPUs {options.cpus[0]} and "

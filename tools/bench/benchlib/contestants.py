@@ -2,12 +2,15 @@
 
 import json
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from .model import BenchError, Case, Link, Reading
 from .process import DEADLINE, LOOPBACK, Command, client_output, free_port, output
+
+OTHER_BUILD = "the other build"
 
 
 @dataclass(frozen=True)
@@ -50,15 +53,13 @@ class Contestant(Protocol):
 @dataclass(frozen=True)
 class Dapple:
     program: Path
+    libraries: Path
     name: str = "Dapple"
-    always_rc: bool = False  # to stand as the rival of its own UD
 
     def takes(self, case: Case) -> bool:
         return True
 
     def read(self, case: Case, size: int, setup: Setup) -> Reading:
-        if self.always_rc:
-            case = replace(case, operation="send")
         command = [
             *(str(self.program), "perf", "--json"),
             "--device=soft 1 netdev=lo" + (" link=tcp" if case.link == "tcp" else ""),
@@ -69,11 +70,29 @@ class Dapple:
             "--cpus=" + ",".join(map(str, setup.cpus_for(case))),
             "--memory=" + ("dapple" if case.allocator else "malloc"),
             *(["--wait"] if case.wait else []),
+            *([f"--target={case.target}"] if case.target else []),
+            *([f"--threads={case.threads}"] if case.threads else []),
         ]
-        (row,) = json.loads(output(command, deadline=setup.deadline))["results"]
+        settings = {"LD_LIBRARY_PATH": str(self.libraries)}
+        (row,) = json.loads(output(command, settings, setup.deadline))["results"]
         if case.stream:
             return Reading(1e6 / row["messages_per_second"])
-        return Reading(row["mean_us"], row["median_us"])
+        return Reading(row["mean_us"], row["p99_us" if case.tail else "median_us"])
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """A contestant that is measured on other traffic than the row's."""
+
+    contestant: Contestant
+    case: Case
+    name: str
+
+    def takes(self, case: Case) -> bool:
+        return True
+
+    def read(self, case: Case, size: int, setup: Setup) -> Reading:
+        return self.contestant.read(self.case, size, setup)
 
 
 @dataclass(frozen=True)
@@ -173,3 +192,23 @@ class Limit:
         command: Command = [self.program, self.test, size, setup.seconds, *setup.cpus]
         median, mean = map(float, output(command, deadline=setup.deadline).split())
         return Reading(mean, None if case.stream else median)
+
+
+@dataclass(frozen=True)
+class Field:
+    """Who takes part: a build, and either its peers or another build."""
+
+    build: Path
+    peers: Sequence[Contestant] = ()
+    other_build: Path | None = None
+
+    @property
+    def dapple(self) -> Dapple:
+        return Dapple(self.build / "bin/dapple", self.build / "lib")
+
+    @property
+    def other_dapple(self) -> Dapple | None:
+        """Our own command on the other build's libraries, so that only they differ."""
+        if self.other_build is None:
+            return None
+        return replace(self.dapple, libraries=self.other_build / "lib", name=OTHER_BUILD)

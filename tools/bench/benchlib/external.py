@@ -1,11 +1,13 @@
 """Rows that other programs measure: the verbs device in the guest, and the C++ API."""
 
+import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .contest import Contest
-from .model import BenchError, Line, Target, number_text
+from .contestants import OTHER_BUILD, Field
+from .model import BenchError, Line, number_text
 from .process import Command, output
 
 LONG_DEADLINE = 900.0
@@ -16,38 +18,32 @@ class Meaning:
     title: str
     unit: str
     rival: str
-    target: Target | None = None
 
+
+Figures = dict[str, list[float]]  # by row: ours, and the rival's
 
 TCP_SOCKET = "Asio's TCP socket"
 CPP_ROWS = {
-    "datagram_latency_us": Meaning(
-        "datagram latency, 8 B", "us mean", "raw DAT", Target("at most", 1.15)
-    ),
-    "stream_latency_us": Meaning(
-        "stream latency, 64 B", "us mean", TCP_SOCKET, Target("at most", 0.5)
-    ),
+    "datagram_latency_us": Meaning("datagram latency, 8 B", "us mean", "raw DAT"),
+    "stream_latency_us": Meaning("stream latency, 64 B", "us mean", TCP_SOCKET),
     "stream_async_latency_us": Meaning("asynchronous stream latency, 64 B", "us mean", TCP_SOCKET),
-    "stream_bandwidth_gib_s": Meaning(
-        "stream bandwidth, 1 MiB", "GiB/s", TCP_SOCKET, Target("at least", 1)
-    ),
+    "stream_bandwidth_gib_s": Meaning("stream bandwidth, 1 MiB", "GiB/s", TCP_SOCKET),
     "stream_async_bandwidth_gib_s": Meaning(
         "asynchronous stream bandwidth, 1 MiB", "GiB/s", TCP_SOCKET
     ),
+    "thread_rate_m_s": Meaning(
+        "message rate of two threads on one adapter, 64 B", "M/s", "Dapple, one thread"
+    ),
 }
 VERBS_ROWS = {
-    f"instructions_per_{name}": Meaning(title, "instructions", "stock DAPL", Target("at most", 0.5))
+    f"instructions_per_{name}": Meaning(title, "instructions", "stock DAPL")
     for name, title in (
         ("post_send", "post a send, 8 B"),
         ("post_recv", "post a receive, 8 B"),
         ("lone_completion", "dequeue a lone completion"),
         ("burst_completion", "dequeue a completion in a burst"),
     )
-} | {
-    "connections_per_second": Meaning(
-        "`dtestcm -c 1000 -w`", "a second", "stock DAPL", Target("at least", 1.5)
-    )
-}
+} | {"connections_per_second": Meaning("`dtestcm -c 1000 -w`", "a second", "stock DAPL")}
 
 
 def named_figures(text: str, count: int) -> dict[str, list[float]]:
@@ -64,46 +60,75 @@ def named_figures(text: str, count: int) -> dict[str, list[float]]:
     return figures
 
 
-def compare(path: str, meanings: dict[str, Meaning], text: str) -> list[Line]:
+def compare(path: str, meanings: dict[str, Meaning], figures: Figures) -> list[Line]:
     """A line for each row that is expected, measured or not, and for any other that is printed."""
-    figures = named_figures(text, 2)
     lines = []
     for name in meanings | figures:
         meaning = meanings.get(name, Meaning(f"`{name}`", "", "the other"))
         if name not in figures:
-            lines.append(Line(path, meaning.title, meaning.target))
+            lines.append(Line(path, meaning.title))
             continue
         ours, theirs = figures[name]
         mine, other = (f"{number_text(figure)} {meaning.unit}".strip() for figure in figures[name])
-        rival = f"{other} ({meaning.rival})"
-        lines.append(Line(path, meaning.title, meaning.target, mine, rival, ours / theirs))
+        lines.append(Line(path, meaning.title, mine, f"{other} ({meaning.rival})", ours / theirs))
     return lines
 
 
-def measure_verbs(build: Path, contest: Contest, cpus: tuple[int, int]) -> list[Line]:
+def compare_builds(
+    path: str,
+    meanings: dict[str, Meaning],
+    builds: tuple[Path, Path],
+    read: Callable[[Path], Figures],
+    rounds: int,
+) -> list[Line]:
+    """Sets the two builds' own figures side by side, having read them in alternation."""
+    runs: tuple[list[Figures], list[Figures]] = [], []
+    for number in range(rounds):
+        for side in (0, 1) if number % 2 == 0 else (1, 0):
+            runs[side].append(read(builds[side]))
+    figures = {
+        name: [statistics.median(run[name][0] for run in side) for side in runs]
+        for name in runs[0][0]
+    }
+    renamed = {name: replace(meaning, rival=OTHER_BUILD) for name, meaning in meanings.items()}
+    return compare(path, renamed, figures)
+
+
+def measure_verbs(field: Field, contest: Contest, cpus: tuple[int, int], rounds: int) -> list[Line]:
     path = "Verbs, Soft-RoCE in QEMU"
-    guest: Command = ["test/vm/rdma-vm", "--share", build, "scripts/bench-verbs", build]
+
+    def read(build: Path) -> Figures:
+        guest: Command = ["test/vm/rdma-vm", "--share", build, "scripts/bench-verbs", build]
+        return named_figures(output(guest, deadline=LONG_DEADLINE), 2)
+
     try:
-        return compare(path, VERBS_ROWS, output(guest, deadline=LONG_DEADLINE))
+        if field.other_build:  # once each, since a run has rounds of its own
+            return compare_builds(path, VERBS_ROWS, (field.build, field.other_build), read, 1)
+        return compare(path, VERBS_ROWS, read(field.build))
     except BenchError as error:
         contest.fail("verbs", error)
-        return [Line(path, "all rows", None)]
+        return [Line(path, "all rows")]
 
 
-def measure_cpp(build: Path, contest: Contest, cpus: tuple[int, int]) -> list[Line]:
-    program = build / "bin/cpp_bench"
+def measure_cpp(field: Field, contest: Contest, cpus: tuple[int, int], rounds: int) -> list[Line]:
+    path = "C++ API"
+    program = field.build / "bin/cpp_bench"
     if not program.exists():
-        return [Line("C++ API", "all rows: this build has no `cpp_bench`", None)]
+        return [Line(path, "all rows: this build has no `cpp_bench`")]
+    command: Command = ["taskset", "-c", ",".join(map(str, cpus)), program]
+
+    def read(build: Path) -> Figures:
+        words = [*command, "--once"] if field.other_build else command
+        settings = {"DAPL_DEVICE": "soft 1 netdev=lo", "LD_LIBRARY_PATH": str(build / "lib")}
+        return named_figures(output(words, settings, LONG_DEADLINE), 2)
+
     try:
-        command = ["taskset", "-c", ",".join(map(str, cpus)), str(program)]
-        text = output(command, {"DAPL_DEVICE": "soft 1 netdev=lo"}, LONG_DEADLINE)
-        return compare("C++ API", CPP_ROWS, text)
+        if field.other_build:
+            return compare_builds(path, CPP_ROWS, (field.build, field.other_build), read, rounds)
+        return compare(path, CPP_ROWS, read(field.build))
     except BenchError as error:
         contest.fail("cpp", error)
-        return [Line("C++ API", "all rows", None)]
+        return [Line(path, "all rows")]
 
 
-EXTERNAL: dict[str, Callable[[Path, Contest, tuple[int, int]], list[Line]]] = {
-    "cpp": measure_cpp,
-    "verbs": measure_verbs,
-}
+EXTERNAL = {"cpp": measure_cpp, "verbs": measure_verbs}

@@ -24,10 +24,13 @@ class Case:
 
     link: Link
     measure: Measure
-    operation: Literal["send", "write", "ud"] = "send"
+    operation: Literal["send", "write", "read", "ud"] = "send"
     allocator: bool = False
     wait: bool = False
     one_core: bool = False
+    target: Literal["poll", "watch", "alternate"] | None = None  # of a write or a read
+    threads: int | None = None  # on one adapter, in place of two processes
+    tail: bool = False  # the 99th percentile, in place of the median
 
     @property
     def stream(self) -> bool:
@@ -81,39 +84,17 @@ def against_best(ours: Reading, rivals: Iterable[tuple[str, Reading]]) -> Compar
 
 
 @dataclass(frozen=True)
-class Target:
-    """A bound on our figure divided by the rival's."""
-
-    bound: Literal["at most", "at least"]
-    ratio: float
-
-    def met_by(self, ratio: float) -> bool:
-        return ratio <= self.ratio if self.bound == "at most" else ratio >= self.ratio
-
-    def __str__(self) -> str:
-        return f"{self.bound} {self.ratio:g}x"
-
-
-@dataclass(frozen=True)
 class Line:
-    """One line of the results. With no ratio, it could not be measured."""
+    """One line of the results. The ratio is our figure divided by the rival's."""
 
     path: str
     measure: str
-    target: Target | None
-    ours: str = ""
+    ours: str = "not measured"
     rival: str = ""
     ratio: float | None = None
     limit: str = ""
     details: str = ""
-
-    @property
-    def verdict(self) -> str:
-        if self.ratio is None:
-            return "not measured"
-        if self.target is None:
-            return ""
-        return "met" if self.target.met_by(self.ratio) else "**MISS**"
+    headline: bool = False  # the README shows it too
 
 
 def size_text(size: int) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from .model import Line, number_text
 
-COLUMNS = ("Path", "Measure", "Dapple", "Best peer", "Ratio", "Target", "Result", "Bare loop")
+COLUMNS = ("Path", "Measure", "Dapple", "Best peer", "Ratio", "Bare loop")
+HEADLINE_COLUMNS = 4
 
 
 def describe_machine(build: Path) -> str:
@@ -29,14 +30,22 @@ def table_row(cells: Sequence[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
-def markdown(lines: Sequence[Line], preface: str, failures: Sequence[str]) -> str:
-    text = [preface, "", table_row(COLUMNS), "|" + "---|" * len(COLUMNS)]
+def table(lines: Sequence[Line], width: int) -> list[str]:
+    """The first `width` columns."""
+    text = [table_row(COLUMNS[:width]), "|" + "---|" * width]
     for index, line in enumerate(lines):
         path = "" if index > 0 and lines[index - 1].path == line.path else line.path
         ratio = "" if line.ratio is None else f"{number_text(line.ratio)}x"
-        target = str(line.target or "")
-        cells = [path, line.measure, line.ours, line.rival, ratio, target, line.verdict, line.limit]
-        text.append(table_row(cells))
+        cells = [path, line.measure, line.ours, line.rival, ratio, line.limit]
+        text.append(table_row(cells[:width]))
+    return text
+
+
+def markdown(lines: Sequence[Line], preface: str, failures: Sequence[str]) -> str:
+    """The table of docs/performance.md, then the README's, then what lies behind them."""
+    text = [preface, "", *table(lines, len(COLUMNS))]
+    if headlines := [line for line in lines if line.headline]:
+        text += ["", "For the README:", "", *table(headlines, HEADLINE_COLUMNS)]
     details = [f"- {line.path}, {line.measure}: {line.details}." for line in lines if line.details]
     if details:
         text += ["", "Every reading:", "", *details]

@@ -1,13 +1,11 @@
-"""The rows that are measured on this host, and their targets."""
+"""The rows that are measured on this host."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal
 
 from .contest import Contest
-from .contestants import Contestant, Dapple, Limit, Setup
-from .model import KIB, LINK_NAMES, MIB, Case, Line, Target, against_best, figure_text, size_text
+from .contestants import Contestant, Field, Limit, Setup, Ucx, Yardstick
+from .model import KIB, LINK_NAMES, MIB, Case, Line, against_best, figure_text, size_text
 
 LIMIT_NAMES = {
     "cache-line": "one cache line",
@@ -24,32 +22,45 @@ class Row:
     title: str
     case: Case
     size: int = 8
-    target: Target | None = None
     limit: str | None = None
-    rivals: Literal["peers", "own RC", "limit"] = "peers"
-
-
-def at_most(ratio: float) -> Target:
-    return Target("at most", ratio)
-
-
-def at_least(ratio: float) -> Target:
-    return Target("at least", ratio)
+    rivals: Literal["peers", "UCX's send", "own RC", "one thread", "limit", "none"] = "peers"
+    headline: bool = False
 
 
 SHM = Case("shm", "latency")
 TCP = Case("tcp", "latency")
+SHM_MPI = replace(SHM, operation="write", target="poll")
+TCP_MPI = replace(TCP, operation="write", target="poll")
+MPI_WRITE = "RDMA write latency, target polling"
+MPI_TAIL = "RDMA write latency at the 99th percentile, target alternating"
+THREADS = "message rate of two threads on one adapter"
 ROWS = (
-    Row("shm-latency", "send latency", SHM, 8, at_most(0.9), "cache-line"),
-    Row("shm-latency-64k", "send latency", SHM, 64 * KIB, at_most(0.7), "memcpy"),
-    Row("shm-rate", "message rate", Case("shm", "rate"), 8, at_least(1.1)),
-    Row("shm-bandwidth", "bandwidth", Case("shm", "bandwidth"), MIB, at_least(1.4), "memcpy"),
-    Row("shm-ud", "UD latency", replace(SHM, operation="ud"), 8, at_most(1.2), rivals="own RC"),
+    Row("shm-latency", "send latency", SHM, 8, "cache-line", headline=True),
+    Row("shm-latency-64k", "send latency", SHM, 64 * KIB, "memcpy", headline=True),
+    Row("shm-rate", "message rate", Case("shm", "rate"), headline=True),
+    Row("shm-bandwidth", "bandwidth", Case("shm", "bandwidth"), MIB, "memcpy", headline=True),
+    Row("shm-ud", "UD latency", replace(SHM, operation="ud"), rivals="own RC"),
+    Row("shm-mpi-write", MPI_WRITE, SHM_MPI, rivals="UCX's send", headline=True),
+    Row("shm-mpi-write-1k", MPI_WRITE, SHM_MPI, KIB, rivals="UCX's send"),
+    Row("shm-mpi-write-4k", MPI_WRITE, SHM_MPI, 4 * KIB, rivals="UCX's send"),
+    Row(
+        "shm-mpi-rate",
+        "RDMA write rate, target polling",
+        replace(SHM_MPI, measure="rate"),
+        rivals="UCX's send",
+        headline=True,
+    ),
+    Row(
+        "shm-mpi-read",
+        "RDMA read, target polling",
+        replace(SHM_MPI, operation="read"),
+        rivals="UCX's send",
+    ),
+    Row("shm-mpi-tail", MPI_TAIL, replace(SHM_MPI, target="alternate", tail=True), rivals="none"),
     Row(
         "shm-write",
-        "RDMA write latency",
-        replace(SHM, operation="write"),
-        target=at_most(1.25),
+        "RDMA write latency, target making no DAT call",
+        replace(SHM_MPI, target="watch"),
         limit="process_vm_writev",
         rivals="limit",
     ),
@@ -57,7 +68,6 @@ ROWS = (
         "shm-write-alloc",
         "RDMA write latency into `dapple_mem_alloc` memory",
         replace(SHM, operation="write", allocator=True),
-        target=at_most(1.0),
         limit="cache-line",
     ),
     Row("shm-wait", "send latency in `dat_evd_wait`", replace(SHM, wait=True)),
@@ -67,28 +77,53 @@ ROWS = (
         replace(SHM, wait=True, one_core=True),
     ),
     Row("shm-one-core-poll", "send latency, polling on one core", replace(SHM, one_core=True)),
-    Row("tcp-latency", "send latency", TCP, 8, at_most(0.95), "socket"),
-    Row("tcp-rate", "message rate", Case("tcp", "rate"), 8, at_least(4), "socket-stream"),
+    Row("shm-thread", "message rate of one thread", Case("shm", "rate", threads=1), rivals="none"),
+    Row("shm-threads", THREADS, Case("shm", "rate", threads=2), rivals="one thread", headline=True),
+    Row("tcp-latency", "send latency", TCP, 8, "socket", headline=True),
+    Row("tcp-rate", "message rate", Case("tcp", "rate"), 8, "socket-stream", headline=True),
     Row(
-        "tcp-bandwidth", "bandwidth", Case("tcp", "bandwidth"), MIB, at_least(1.2), "socket-stream"
+        "tcp-bandwidth", "bandwidth", Case("tcp", "bandwidth"), MIB, "socket-stream", headline=True
+    ),
+    Row("tcp-mpi-write", MPI_WRITE, TCP_MPI, rivals="UCX's send", headline=True),
+    Row("tcp-mpi-tail", MPI_TAIL, replace(TCP_MPI, target="alternate", tail=True), rivals="none"),
+    Row(
+        "tcp-write",
+        "RDMA write latency, target making no DAT call",
+        replace(TCP_MPI, target="watch"),
+        rivals="none",
     ),
     Row("tcp-wait", "send latency in `dat_evd_wait`", replace(TCP, wait=True)),
+    Row("tcp-thread", "message rate of one thread", Case("tcp", "rate", threads=1), rivals="none"),
+    Row("tcp-threads", THREADS, Case("tcp", "rate", threads=2), rivals="one thread"),
 )
 
 
-def measure_row(
-    row: Row, build: Path, peers: Sequence[Contestant], contest: Contest, setup: Setup, rounds: int
-) -> Line:
-    dapple = Dapple(build / "bin/dapple")
+def rivals_and_limits(row: Row, field: Field) -> tuple[list[Contestant], list[Contestant]]:
+    if field.other_dapple:
+        return [field.other_dapple], []
     limits: list[Contestant] = []
     if row.limit:
-        limits.append(Limit(build / "bin/bare_limits", LIMIT_NAMES[row.limit], row.limit))
-    rivals: list[Contestant] = [peer for peer in peers if peer.takes(row.case)]
-    if row.rivals == "own RC":
-        rivals = [replace(dapple, name="Dapple RC", always_rc=True)]
-    elif row.rivals == "limit":
-        rivals, limits = limits, []
+        limits.append(Limit(field.build / "bin/bare_limits", LIMIT_NAMES[row.limit], row.limit))
+    send = Case(row.case.link, row.case.measure)
+    rivals: list[Contestant] = []
+    match row.rivals:
+        case "peers":
+            rivals += (peer for peer in field.peers if peer.takes(row.case))
+        case "UCX's send":
+            ucx = (peer for peer in field.peers if isinstance(peer, Ucx))
+            rivals += (Yardstick(peer, send, f"{peer.name}, send") for peer in ucx)
+        case "own RC":
+            rivals.append(Yardstick(field.dapple, send, "Dapple RC"))
+        case "one thread":
+            rivals.append(Yardstick(field.dapple, replace(send, threads=1), "Dapple, one thread"))
+        case "limit":
+            return limits, []
+    return rivals, limits
 
+
+def measure_row(row: Row, field: Field, contest: Contest, setup: Setup, rounds: int) -> Line:
+    dapple = field.dapple
+    rivals, limits = rivals_and_limits(row, field)
     readings = contest.run(row.name, [dapple, *rivals, *limits], row.case, row.size, setup, rounds)
 
     def text(microseconds: float) -> str:
@@ -98,19 +133,20 @@ def measure_row(
         reading = readings[name]
         if row.case.stream:
             return f"{name} {text(reading.mean)}"
-        median = "" if reading.median is None else f"median {text(reading.median)}, "
-        return f"{name} {median}mean {text(reading.mean)}"
+        rank = "99th percentile" if row.case.tail else "median"
+        ranked = "" if reading.median is None else f"{rank} {text(reading.median)}, "
+        return f"{name} {ranked}mean {text(reading.mean)}"
 
     line = Line(
         LINK_NAMES[row.case.link],
         f"{row.title}, {size_text(row.size)}",
-        row.target,
         limit="".join(
             f"{text(readings[each.name].typical)} ({each.name})"
             for each in limits
             if each.name in readings
         ),
         details="; ".join(map(detail, readings)),
+        headline=row.headline,
     )
     if dapple.name not in readings:
         return line

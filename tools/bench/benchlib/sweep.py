@@ -1,22 +1,11 @@
 """Every size from 1 B to 4 MiB: the worst ratio, the steepest step, and a plot."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from .contest import Contest
-from .contestants import Contestant, Dapple, Libfabric, Setup
-from .model import (
-    LINK_NAMES,
-    MIB,
-    Case,
-    Line,
-    Reading,
-    Target,
-    against_best,
-    figure_text,
-    size_text,
-)
+from .contestants import Contestant, Field, Libfabric, Setup
+from .model import LINK_NAMES, MIB, Case, Line, Reading, against_best, figure_text, size_text
 from .plot import draw
 
 SWEEPS = {
@@ -25,13 +14,12 @@ SWEEPS = {
     for case in (Case(link, "latency"), Case(link, "bandwidth"))
 }
 SIZES = [1 << power for power in range(23)]
-TARGET = Target("at most", 1.1)
 
 Results = dict[str, list[Reading]]  # by contestant; one reading for each size
 
 
 def summarise(case: Case, results: Results, ours: str) -> Line:
-    line = Line(LINK_NAMES[case.link], f"{case.measure}, 1 B to 4 MiB", TARGET)
+    line = Line(LINK_NAMES[case.link], f"{case.measure}, 1 B to 4 MiB")
     if ours not in results or len(results) == 1:
         return line
     rivals = [name for name in results if name != ours]
@@ -74,16 +62,11 @@ def plot(case: Case, results: Results, folder: Path) -> None:
 
 
 def measure_sweep(
-    name: str,
-    build: Path,
-    peers: Sequence[Contestant],
-    contest: Contest,
-    setup: Setup,
-    rounds: int,
-    plots: Path,
+    name: str, field: Field, contest: Contest, setup: Setup, rounds: int, plots: Path
 ) -> Line:
     case = SWEEPS[name]
-    dapple = Dapple(build / "bin/dapple")
+    dapple = field.dapple
+    peers = [field.other_dapple] if field.other_dapple else field.peers
     # A ping-pong is no match for a stream of small messages, and the latency sweep has it already.
     rivals = [p for p in peers if p.takes(case) and not (case.stream and isinstance(p, Libfabric))]
     # fi_pingpong takes ten times as long to start as the reading does.
@@ -95,6 +78,6 @@ def measure_sweep(
         by_size.append(contest.run(label, running, case, size, setup, rounds, only_once=slow))
         running = [each for each in running if each.name in by_size[-1]]
     results = {each.name: [readings[each.name] for readings in by_size] for each in running}
-    if dapple.name in results:
+    if dapple.name in results and not field.other_build:
         plot(case, results, plots)
     return summarise(case, results, dapple.name)
