@@ -3,8 +3,21 @@
 #include <arpa/inet.h>
 
 #include <array>
+#include <cstring>
 
 namespace dapple {
+
+Address copy_ip_address(const sockaddr* source) {
+  Address address;
+  std::memcpy(&address.v6, source,
+              source->sa_family == AF_INET6 ? sizeof address.v6 : sizeof address.v4);
+  return address;
+}
+
+bool is_loopback(const Address& address) {
+  if (address.family() == AF_INET6) return IN6_IS_ADDR_LOOPBACK(&address.v6.sin6_addr);
+  return ntohl(address.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
 
 bool same_host(const Address& left, const Address& right) {
   if (left.family() != right.family()) return false;

@@ -24,6 +24,11 @@ union Address {
   }
 };
 
+// Copies an IPv4 or IPv6 socket address, and reads no byte beyond it.
+Address copy_ip_address(const sockaddr* source);
+
+bool is_loopback(const Address& address);
+
 // Whether the two are equal but for their ports and scopes.
 bool same_host(const Address& left, const Address& right);
 

@@ -40,4 +40,7 @@ class Descriptor {
   int value_ = -1;
 };
 
+// A pidfd, which becomes readable when the process ends. Empty where there are none.
+Descriptor open_process(pid_t process);
+
 }  // namespace dapple

@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "base/descriptor.hpp"
-#include "base/stdio_guard.hpp"
 
 namespace dapple {
 
@@ -15,9 +14,8 @@ namespace dapple {
 class Doorbell {
  public:
   Doorbell()
-      : descriptor_(Descriptor::checked(
-            above_stdio([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }),
-            "creating an event descriptor")) {}
+      : descriptor_(Descriptor::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                                        "creating an event descriptor")) {}
 
   [[nodiscard]] int descriptor() const noexcept { return descriptor_.get(); }
   void ring() const noexcept {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -27,7 +28,8 @@ void replace_withheld_descriptors() {
   const std::size_t words = withheld_words.exchange(0);
   if (words == 0) return;
   const int saved_errno = errno;
-  const int stand_in = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  // Not eventfd(), whose guard takes a lock that another of the parent's threads may have held.
+  const auto stand_in = static_cast<int>(::syscall(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
   for (std::size_t word = 0; word < words; ++word) {
     for (std::uint64_t bits = withheld[word].exchange(0); bits != 0; bits &= bits - 1) {
       const int number = static_cast<int>(word * kNumbersPerWord) + std::countr_zero(bits);

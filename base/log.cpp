@@ -7,19 +7,17 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cerrno>
 #include <climits>
 #include <cstdio>
 
+#include "base/diagnostic.hpp"
 #include "base/environment.hpp"
-#include "base/sigpipe_guard.hpp"
+#include "base/error.hpp"
 
 namespace dapple {
 namespace {
 
 constexpr std::uint32_t kDefaultTopics = 0x3;
-constexpr std::uint32_t kToStderr = 0x1;
-constexpr std::uint32_t kToSyslog = 0x2;
 constexpr std::uint32_t kDefaultLowMemoryPercent = 5;
 
 struct LogOptions {
@@ -41,50 +39,11 @@ const LogOptions& current_log_options() noexcept {
   return log_options;
 }
 
-// One write of at most PIPE_BUF bytes, so that lines from many ranks never interleave.
-class LogLine {
- public:
-  explicit LogLine(std::string_view text) {
-    std::array<char, HOST_NAME_MAX + 1> host{};
-    ::gethostname(host.data(), host.size() - 1);
-    std::array<char, HOST_NAME_MAX + 32> prefix{};
-    std::snprintf(prefix.data(), prefix.size(), "dapple[%s:%d]: ", host.data(), ::getpid());
-    append_escaped(prefix.data());
-    append_escaped(text);
-    append("\n");
-  }
-
-  [[nodiscard]] std::string_view text() const { return {bytes_.data(), size_}; }
-
- private:
-  void append(std::string_view part) { size_ += part.copy(&bytes_[size_], bytes_.size() - size_); }
-
-  void append_escaped(std::string_view text) {
-    constexpr std::string_view kDigits = "0123456789abcdef";
-    constexpr std::size_t kRoomToFinish = 8;
-    for (const char letter : text) {
-      if (size_ + kRoomToFinish > bytes_.size()) return append("...");
-      const auto byte = static_cast<unsigned char>(letter);
-      if (byte >= ' ' && byte <= '~') {
-        bytes_[size_++] = letter;
-      } else {
-        const std::array escape{'\\', 'x', kDigits[byte / 16], kDigits[byte % 16]};
-        append({escape.data(), escape.size()});
-      }
-    }
-  }
-
-  std::array<char, PIPE_BUF> bytes_{};
-  std::size_t size_ = 0;
-};
-
-void write_to_stderr(std::string_view text) {
-  const SigpipeGuard no_signal;
-  while (!text.empty()) {
-    const ssize_t written = TEMP_FAILURE_RETRY(::write(STDERR_FILENO, text.data(), text.size()));
-    if (written <= 0) return;
-    text.remove_prefix(static_cast<std::size_t>(written));
-  }
+std::uint32_t topic_mask(const char* name, std::uint32_t unset) {
+  if (const auto mask = environment_mask(name, unset)) return *mask;
+  throw Error(failure(DAT_INVALID_PARAMETER), std::string(name) + "=" +
+                                                  std::string(environment_text(name)) +
+                                                  " is not a mask such as 3 or 0x3b");
 }
 
 int syslog_priority(Topic topic) {
@@ -99,19 +58,17 @@ int syslog_priority(Topic topic) {
 }  // namespace
 
 void configure_log() {
+  log_options.loaded = true;  // first, because reading a variable may log
   try {
     log_options.topics =
-        environment_number("DAPL_DBG_TYPE", 0, UINT32_MAX).value_or(kDefaultTopics) |
-        environment_number("DAPL_DBG_LEVEL", 0, UINT32_MAX).value_or(0);
+        topic_mask("DAPL_DBG_TYPE", kDefaultTopics) | topic_mask("DAPL_DBG_LEVEL", 0);
     log_options.targets =
         environment_number("DAPL_DBG_DEST", 0, kToStderr | kToSyslog).value_or(kToStderr);
     log_options.low_memory_percent =
         environment_number("DAPL_DBG_SYS_MEM", 0, 100).value_or(kDefaultLowMemoryPercent);
-    log_options.loaded = true;
   } catch (const std::exception&) {
     log_options.topics = kDefaultTopics;
     log_options.targets = kToStderr;
-    log_options.loaded = true;
     throw;
   }
 }
@@ -131,16 +88,24 @@ void log_if_memory_low() noexcept {
 }
 
 void log_line(Topic topic, std::string_view text) noexcept {
-  const int saved_errno = errno;
-  const std::uint32_t targets = current_log_options().targets;
-  const LogLine line(text);
-  if ((targets & kToStderr) != 0) write_to_stderr(line.text());
-  // No openlog: the identity and the facility's default belong to the program.
-  if ((targets & kToSyslog) != 0) {
-    ::syslog(syslog_priority(topic), "%.*s", static_cast<int>(line.text().size() - 1),
-             line.text().data());
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  std::array<char, HOST_NAME_MAX + 32> prefix{};
+  std::snprintf(prefix.data(), prefix.size(), "dapple[%s:%d]: ", host.data(), ::getpid());
+  write_diagnostic(current_log_options().targets, syslog_priority(topic), prefix.data(), {text});
+}
+
+void warn_once(std::string_view text) noexcept {
+  // Hashes of the warnings so far. If it fills up, further ones repeat.
+  static constinit std::array<std::atomic<std::size_t>, 64> given{};
+  if (!log_enabled(Topic::warning)) return;
+  const std::size_t hash = std::hash<std::string_view>()(text) | 1U;
+  for (auto& slot : given) {
+    std::size_t found = 0;
+    if (slot.compare_exchange_strong(found, hash)) break;
+    if (found == hash) return;
   }
-  errno = saved_errno;
+  log_line(Topic::warning, text);
 }
 
 }  // namespace dapple

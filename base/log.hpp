@@ -31,6 +31,9 @@ void log_if_memory_low() noexcept;
 // Escapes control characters, keeps errno, and raises no SIGPIPE.
 void log_line(Topic topic, std::string_view text) noexcept;
 
+// A warning that each open would repeat.
+void warn_once(std::string_view text) noexcept;
+
 template <typename... Parts>
 [[gnu::cold]] void log(Topic topic, const Parts&... parts) noexcept {
   if (!log_enabled(topic)) return;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -35,7 +36,8 @@ bool any_stdio_is_closed() noexcept {
 
 void open_placeholders() noexcept {
   for (std::size_t tries = 0; tries < placeholders.held.size(); ++tries) {
-    const int number = ::open("/", O_PATH | O_CLOEXEC);
+    // Not open(), which takes a guard itself.
+    const auto number = static_cast<int>(::syscall(SYS_openat, AT_FDCWD, "/", O_PATH | O_CLOEXEC));
     if (number > STDERR_FILENO) ::close(number);
     if (number < 0 || number > STDERR_FILENO) return;
     placeholders.held[static_cast<std::size_t>(number)] = true;

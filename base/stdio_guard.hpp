@@ -3,8 +3,11 @@
 namespace dapple {
 
 // Keeps descriptors 0, 1 and 2 from being handed out in a scope, even if the program has closed
-// them: its next printf would otherwise go into our socket or shared memory. Hold one around every
-// call that makes a descriptor, a library's included. It keeps errno, and costs one system call.
+// them: its next printf would otherwise go into our socket or shared memory. It keeps errno, and
+// costs one system call.
+//
+// runtime/descriptor_calls.cpp holds one for the plain calls, such as socket() and open(). Hold one
+// yourself around syscall(), and around a library call that makes descriptors inside.
 class StdioGuard {
  public:
   StdioGuard() noexcept;
@@ -12,12 +15,5 @@ class StdioGuard {
   StdioGuard& operator=(const StdioGuard&) = delete;
   ~StdioGuard();
 };
-
-// Makes one such call.
-template <typename Call>
-auto above_stdio(Call call) {
-  const StdioGuard guard;
-  return call();
-}
 
 }  // namespace dapple

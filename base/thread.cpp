@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/checkers.hpp"
 #include "base/error.hpp"
 #include "base/signals_blocked.hpp"
 
@@ -60,6 +61,7 @@ void* Thread::run(void* self) noexcept {
   const auto* thread = static_cast<const Thread*>(self);
   current_thread = thread;
   ::pthread_setname_np(::pthread_self(), thread->name_);
+  const tsan::InsideProvider inside;
   thread->body_();
   return nullptr;
 }

@@ -46,8 +46,8 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
   "Runs DAT programs on InfiniBand, RoCE and iWARP, or with no RDMA hardware on
 shared memory and TCP. It installs beside OFA DAPL and leaves it untouched.")
 # Listed by hand, since dpkg-shlibdeps may take our libdat2 for Debian's. These are Debian 12's.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.36), libstdc++6 (>= 12), libibverbs1, librdmacm1")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.36), libgcc-s1")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, librdmacm1, ibverbs-providers")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${PROJECT_BINARY_DIR}/conffiles")
 file(WRITE "${PROJECT_BINARY_DIR}/conffiles" "${CPACK_PACKAGING_INSTALL_PREFIX}/etc/dat.conf\n")
 include(CPack)

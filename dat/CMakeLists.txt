@@ -14,6 +14,7 @@ endif()
 add_library(dat_conf STATIC conf/locate.cpp conf/parse.cpp conf/text.cpp)
 target_include_directories(dat_conf PUBLIC conf/include)
 target_compile_definitions(dat_conf PRIVATE DAPPLE_CONF_FROM_LIBRARY="${conf_from_library}")
+target_link_libraries(dat_conf PRIVATE base)
 dapple_strict(dat_conf)
 
 add_library(dat2 SHARED
@@ -31,7 +32,7 @@ add_library(dat2 SHARED
 dapple_private_folders(dat2 api registry)
 # The C++ API is for those who link to libdat2, and hidden from the layers below it.
 target_include_directories(dat2 INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cxx>)
-target_link_libraries(dat2 PUBLIC dat_headers PRIVATE dat_conf Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(dat2 PUBLIC dat_headers PRIVATE dat_conf base private_runtime)
 target_link_options(dat2 PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libdat2.map")
 set_target_properties(dat2 PROPERTIES SOVERSION 2 LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/libdat2.map")
 dapple_strict(dat2)

@@ -28,4 +28,6 @@ target_compile_definitions(dapple PRIVATE
   DAPPLE_TOOL_VERSION="${PROJECT_VERSION}" DAPPLE_LIBRARIES_FROM_COMMAND="${libraries_from_command}")
 target_compile_options(dapple PRIVATE ${light_optimisation})
 target_link_libraries(dapple PRIVATE tool_timed_loops dat_conf Boost::program_options ${CMAKE_DL_LIBS})
+# It runs inside jobs, where LD_LIBRARY_PATH may lead to an application's older libstdc++.
+target_link_libraries(dapple PRIVATE private_runtime)
 dapple_strict(dapple)

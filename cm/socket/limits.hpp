@@ -10,7 +10,7 @@ namespace dapple::cm {
 
 // The bounds on handshakes that docs/wire-protocol.md lists.
 struct Limits {
-  std::chrono::milliseconds dial_time{60'000};     // for one TCP connect
+  std::chrono::milliseconds connect_time{60'000};  // for one TCP connect
   std::chrono::milliseconds retry_time{2'000};     // for attempts while nobody listens
   std::chrono::milliseconds message_time{10'000};  // for a request, or the rest of a reply
   std::chrono::milliseconds queue_time{60'000};    // for room in the sink

@@ -10,7 +10,6 @@
 #include <optional>
 #include <thread>
 
-#include "base/stdio_guard.hpp"
 #include "base/thread.hpp"
 #include "cm/socket/socket.hpp"
 
@@ -36,7 +35,7 @@ void Watch::cancel() noexcept {
   state_.reset();
 }
 
-// All alarms share one Asio timer, which only ever moves earlier. So a handshake that finishes in
+// All timers share one Asio timer, which only ever moves earlier. So a handshake that finishes in
 // time usually costs no timer call at all.
 class Reactor::Loop {
  public:
@@ -53,7 +52,7 @@ class Reactor::Loop {
   }
 
   void wait(std::shared_ptr<Watch::State>& state, int descriptor, Interest interest, Token token) {
-    if (!state) state = enrol(descriptor);
+    if (!state) state = add_descriptor(descriptor);
     if (state->waiting) return;
     using Base = asio::posix::descriptor_base;
     state->stream.async_wait(interest == Interest::read ? Base::wait_read : Base::wait_write,
@@ -67,13 +66,13 @@ class Reactor::Loop {
     state->waiting = true;
   }
 
-  void set(Alarm& alarm) noexcept {
-    alarms_.insert(alarm);
-    if (!ringing_) arm_timer();
+  void set(Timer& timer) noexcept {
+    timers_.insert(timer);
+    if (!expiring_) arm_asio_timer();
   }
 
  private:
-  std::shared_ptr<Watch::State> enrol(int descriptor) {
+  std::shared_ptr<Watch::State> add_descriptor(int descriptor) {
     auto state = std::make_shared<Watch::State>(context_);
     boost::system::error_code error;
     state->stream.assign(descriptor, error);
@@ -93,19 +92,19 @@ class Reactor::Loop {
       const std::lock_guard lock(sink_);
       context_.restart();
       if (stopping_) return;
-      ring();
+      expire_timers();
     }
   }
 
-  void arm_timer() noexcept {
-    if (alarms_.empty() || alarms_.begin()->when >= armed_for_) return;
+  void arm_asio_timer() noexcept {
+    if (timers_.empty() || timers_.begin()->when >= armed_for_) return;
     try {
-      armed_for_ = alarms_.begin()->when;
-      timer_.expires_at(armed_for_);
-      timer_.async_wait([this](const boost::system::error_code& error) {
+      armed_for_ = timers_.begin()->when;
+      asio_timer_.expires_at(armed_for_);
+      asio_timer_.async_wait([this](const boost::system::error_code& error) {
         if (error == asio::error::operation_aborted) return;
         const std::lock_guard lock(sink_);
-        ring();
+        expire_timers();
       });
     } catch (const std::exception&) {
       // This wakes the thread with no allocation, and run() tries again.
@@ -114,38 +113,37 @@ class Reactor::Loop {
   }
 
   // The batch is bounded so that consumers get the lock between batches.
-  void ring() noexcept {
+  void expire_timers() noexcept {
     const Clock::time_point now = Clock::now();
-    ringing_ = true;
-    for (int count = 0; count < kAlarmBatch && !alarms_.empty(); ++count) {
-      Alarm& alarm = *alarms_.begin();
-      if (alarm.when > now) break;
-      alarm.cancel();
-      client_.on_alarm(alarm.token);
+    expiring_ = true;
+    for (int count = 0; count < kTimerBatch && !timers_.empty(); ++count) {
+      Timer& timer = *timers_.begin();
+      if (timer.when > now) break;
+      timer.cancel();
+      client_.on_timer(timer.token);
     }
-    ringing_ = false;
+    expiring_ = false;
     armed_for_ = Clock::time_point::max();
-    arm_timer();
+    arm_asio_timer();
   }
 
-  static constexpr int kAlarmBatch = 64;
+  static constexpr int kTimerBatch = 64;
   static constexpr std::chrono::milliseconds kShortagePause{10};
 
   Sink& sink_;
   Client& client_;
   asio::io_context context_{1};
   asio::executor_work_guard<Executor> work_{context_.get_executor()};
-  asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer_{
+  asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> asio_timer_{
       context_.get_executor()};
-  boost::intrusive::multiset<Alarm, boost::intrusive::constant_time_size<false>> alarms_;
+  boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
   Clock::time_point armed_for_ = Clock::time_point::max();
-  bool ringing_ = false;
+  bool expiring_ = false;
   std::atomic<bool> stopping_ = false;
   std::optional<Thread> thread_;
 };
 
 Reactor::Reactor(Sink& sink, Client& client) {
-  const StdioGuard stdio;
   try {
     // Asio does not check that epoll took its own two descriptors. Without them no deadline would
     // pass and stop() would hang, and errno is the only trace of it.
@@ -170,11 +168,11 @@ void Reactor::wait(Watch& watch, int descriptor, Interest interest, Token token)
   loop_->wait(watch.state_, descriptor, interest, token);
 }
 
-void Reactor::set(Alarm& alarm, Clock::time_point when, Token token) noexcept {
-  alarm.cancel();
-  alarm.when = when;
-  alarm.token = token;
-  loop_->set(alarm);
+void Reactor::set(Timer& timer, Clock::time_point when, Token token) noexcept {
+  timer.cancel();
+  timer.when = when;
+  timer.token = token;
+  loop_->set(timer);
 }
 
 }  // namespace dapple::cm

@@ -22,12 +22,12 @@ struct Token {
 };
 
 // A deadline. Destroying it cancels it.
-struct Alarm : boost::intrusive::set_base_hook<AutoUnlink> {
+struct Timer : boost::intrusive::set_base_hook<AutoUnlink> {
   Clock::time_point when;
   Token token;
 
   void cancel() noexcept { unlink(); }
-  friend bool operator<(const Alarm& left, const Alarm& right) { return left.when < right.when; }
+  friend bool operator<(const Timer& left, const Timer& right) { return left.when < right.when; }
 };
 
 // A descriptor's place in the reactor. It must be cancelled before the descriptor is closed.
@@ -55,7 +55,7 @@ class Reactor {
    public:
     // May be spurious. `error` is the errno value of a wait that itself failed.
     virtual void on_readiness(Token token, int error) noexcept = 0;
-    virtual void on_alarm(Token token) noexcept = 0;
+    virtual void on_timer(Token token) noexcept = 0;
 
    protected:
     ~Client() = default;
@@ -70,8 +70,8 @@ class Reactor {
 
   // Asks for one on_readiness, unless one is already asked for.
   void wait(Watch& watch, int descriptor, Interest interest, Token token);
-  // Asks for one on_alarm, in place of what the alarm was set to.
-  void set(Alarm& alarm, Clock::time_point when, Token token) noexcept;
+  // Asks for one on_timer, in place of what the timer was set to.
+  void set(Timer& timer, Clock::time_point when, Token token) noexcept;
 
  private:
   class Loop;

@@ -8,25 +8,20 @@
 #include <cstring>
 #include <limits>
 
-#include "base/stdio_guard.hpp"
-
 namespace dapple::cm {
 namespace {
 
-enum class Reach : std::uint8_t { host, link, world };
+enum class Scope : std::uint8_t { host, link, global };
 
-Reach reach_of(const Address& address) {
-  if (address.family() == AF_INET) {
-    const bool loopback = ntohl(address.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    return loopback ? Reach::host : Reach::world;
-  }
-  if (IN6_IS_ADDR_LOOPBACK(&address.v6.sin6_addr)) return Reach::host;
-  return IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr) ? Reach::link : Reach::world;
+Scope scope_of(const Address& address) {
+  if (is_loopback(address)) return Scope::host;
+  if (address.family() == AF_INET) return Scope::global;
+  return IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr) ? Scope::link : Scope::global;
 }
 
 bool can_reach(const Address& source, const Address& peer) {
   if (source.family() != peer.family()) return false;
-  return reach_of(source) == Reach::world || reach_of(source) == reach_of(peer);
+  return scope_of(source) == Scope::global || scope_of(source) == scope_of(peer);
 }
 
 int clamp_to_int(std::int64_t value, int highest) {
@@ -57,7 +52,6 @@ Socket::~Socket() {
 }
 
 Socket Socket::open(int family) {
-  const StdioGuard stdio;
   Socket socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (socket.descriptor_ < 0) {
     const int error = errno;
@@ -85,7 +79,6 @@ int Socket::listen(const Address& address, std::chrono::milliseconds peer_timeou
 
 int Socket::accept(Socket& accepted, Address& peer) const {
   socklen_t size = sizeof peer;
-  const StdioGuard stdio;
   const int result = ::accept4(descriptor_, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (result < 0) return errno;
   accepted = Socket(result);
@@ -160,7 +153,7 @@ void Socket::set_option(int level, int name, int value) const {
   }
 }
 
-Address dialable(const Address& peer, const Address& local) {
+Address connect_address(const Address& peer, const Address& local) {
   if (peer.family() != AF_INET && peer.family() != AF_INET6) {
     throw socket_failure(EAFNOSUPPORT, "connect to " + to_string(peer));
   }
@@ -174,8 +167,8 @@ Address dialable(const Address& peer, const Address& local) {
   } else {
     result = peer;
     // A scope that came with the peer's address numbers one of the peer's interfaces, not ours.
-    const bool same_link = local.family() == AF_INET6 && reach_of(local) == Reach::link;
-    if (same_link && reach_of(peer) == Reach::link)
+    const bool same_link = local.family() == AF_INET6 && scope_of(local) == Scope::link;
+    if (same_link && scope_of(peer) == Scope::link)
       result.v6.sin6_scope_id = local.v6.sin6_scope_id;
   }
   return result;

@@ -61,7 +61,7 @@ class Socket {
 };
 
 // The address to connect to for one that a consumer gave. Throws if it is neither IPv4 nor IPv6.
-Address dialable(const Address& peer, const Address& local);
+Address connect_address(const Address& peer, const Address& local);
 
 // Whether the error means that this host ran out of something.
 bool is_shortage(int error_number);

@@ -40,7 +40,7 @@ SocketManager::~SocketManager() {
 }
 
 void SocketManager::close(ConnectionId connection) noexcept {
-  if (Connection* found = find(connection)) discard(*found);
+  if (CmId* found = find(connection)) discard(*found);
 }
 
 void SocketManager::catch_up() noexcept {
@@ -55,7 +55,7 @@ void SocketManager::catch_up() noexcept {
     if (::poll(sockets.data(), sockets.size(), 0) <= 0) return;
     for (std::size_t index = 0; index < ids.size(); ++index) {
       if (sockets[index].revents == 0) continue;
-      guarded(ids[index], [this](Connection& connection) {
+      guarded(ids[index], [this](CmId& connection) {
         if (connection.setup) advance(connection);
       });
     }
@@ -70,27 +70,27 @@ void SocketManager::on_readiness(Token token, int error) noexcept {
     if (error == 0) return accept_sockets(number);
     return pause_port(ports_.find(number)->second);
   }
-  guarded(ConnectionId{token.id}, [this, error](Connection& connection) {
+  guarded(ConnectionId{token.id}, [this, error](CmId& connection) {
     if (error != 0) throw socket_failure(error, "watch a socket");
     if (!connection.setup) return check_established(connection);
     advance(connection);
   });
 }
 
-void SocketManager::on_alarm(Token token) noexcept {
+void SocketManager::on_timer(Token token) noexcept {
   if (token.kind == Token::Kind::port) return accept_sockets(static_cast<std::uint16_t>(token.id));
   if (token.kind == Token::Kind::listener) return offer_queued(ListenerId{token.id});
-  guarded(ConnectionId{token.id}, [this](Connection& connection) { expire(connection); });
+  guarded(ConnectionId{token.id}, [this](CmId& connection) { expire(connection); });
 }
 
-SocketManager::Connection* SocketManager::find(ConnectionId id) noexcept {
+SocketManager::CmId* SocketManager::find(ConnectionId id) noexcept {
   const auto found = connections_.find(id);
   return found == connections_.end() ? nullptr : &found->second;
 }
 
-SocketManager::Connection& SocketManager::add_connection(Role role, const Address& peer) {
+SocketManager::CmId& SocketManager::add_connection(Role role, const Address& peer) {
   const ConnectionId id{++last_id_};
-  Connection& connection = connections_[id];
+  CmId& connection = connections_[id];
   connection.id = id;
   connection.role = role;
   connection.peer = peer;
@@ -98,19 +98,19 @@ SocketManager::Connection& SocketManager::add_connection(Role role, const Addres
 }
 
 void SocketManager::serve(ConnectionId id) noexcept {
-  guarded(id, [this](Connection& connection) { advance(connection); });
+  guarded(id, [this](CmId& connection) { advance(connection); });
 }
 
 // Gives the handshake what its socket has, and acts on the result.
-void SocketManager::advance(Connection& connection) {
+void SocketManager::advance(CmId& connection) {
   Handshake& handshake = connection.setup->handshake;
   const Stage before = handshake.stage();
-  if (before == Stage::ended) return;  // its alarm is about to report it
+  if (before == Stage::ended) return;  // its timer is about to report it
   const bool was_mid_message = handshake.is_mid_message();
   const Socket::Received input = connection.socket.receive(handshake.input_space());
   if (before == Stage::unsent) {
     if (input.error == EAGAIN) return send_request(connection);
-    return dial_failed(connection, input.error);
+    return attempt_failed(connection, input.error);
   }
   if (input.error == EAGAIN) return await(connection, Interest::read);
   if (input.count == 0) {
@@ -120,20 +120,21 @@ void SocketManager::advance(Connection& connection) {
   }
   if (handshake.stage() == Stage::awaiting_reply && !was_mid_message) {
     const Clock::time_point limit = Clock::now() + limits_.message_time;
-    reactor_.set(connection.setup->alarm, std::min(limit, connection.setup->dial.expiry),
+    reactor_.set(connection.setup->timer, std::min(limit, connection.setup->attempts.expiry),
                  connection.token());
   }
   follow_stage(connection, before);
 }
 
-void SocketManager::follow_stage(Connection& connection, Stage before) {
+void SocketManager::follow_stage(CmId& connection, Stage before) {
   Setup& setup = *connection.setup;
   const Stage stage = setup.handshake.stage();
   if (stage == Stage::established) return establish(connection);
   if (stage == Stage::ended) {
     const Failure failure = setup.handshake.failure();
     // Another program's port is tried again only when the service may yet appear on the other one.
-    const bool may_appear = failure.wrong_place && (failure.answered || setup.dial.ports.fallback);
+    const bool may_appear =
+        failure.wrong_place && (failure.answered || setup.attempts.ports.fallback);
     return may_appear ? retry(connection, failure) : finish(connection, failure);
   }
   await(connection, Interest::read);
@@ -143,7 +144,7 @@ void SocketManager::follow_stage(Connection& connection, Stage before) {
   unread_.push_back(setup);
 }
 
-void SocketManager::expire(Connection& connection) {
+void SocketManager::expire(CmId& connection) {
   const Stage stage = connection.setup->handshake.stage();
   if (stage == Stage::ended) return finish(connection, connection.setup->handshake.failure());
   if (stage == Stage::unsent && connection.socket.descriptor() < 0) {
@@ -153,8 +154,8 @@ void SocketManager::expire(Connection& connection) {
   // If this process was the slow one, what it waited for is already in the socket.
   const ConnectionId id = connection.id;
   advance(connection);
-  Connection* late = find(id);
-  if (late == nullptr || !late->setup || late->setup->alarm.is_linked()) return;
+  CmId* late = find(id);
+  if (late == nullptr || !late->setup || late->setup->timer.is_linked()) return;
   if (late->setup->handshake.stage() != stage) return;
 
   if (late->role == Role::requester) return expire_requester(*late);
@@ -166,11 +167,11 @@ void SocketManager::expire(Connection& connection) {
                  .cause = "the requester did not confirm the accept in time"});
 }
 
-void SocketManager::await(Connection& connection, Interest interest) {
+void SocketManager::await(CmId& connection, Interest interest) {
   reactor_.wait(connection.watch, connection.socket.descriptor(), interest, connection.token());
 }
 
-void SocketManager::establish(Connection& connection) {
+void SocketManager::establish(CmId& connection) {
   Handshake& handshake = connection.setup->handshake;
   QueuePair& queue_pair = *handshake.queue_pair();
   const ConnectionId id = connection.id;
@@ -198,70 +199,70 @@ void SocketManager::establish(Connection& connection) {
 
   const std::unique_ptr<Setup> setup = std::move(connection.setup);
   setup->unlink();
-  setup->alarm.cancel();
+  setup->timer.cancel();
   const std::uint16_t local_port = connection.local_port;
   if (adopted || datagram) connections_.erase(id);
   sink_.on_established(
       {id, handshake.path(), local_port, handshake.peer_data(), handshake.take_address_handle()});
 
-  Connection* left = peer_has_left ? find(id) : nullptr;
+  CmId* left = peer_has_left ? find(id) : nullptr;
   if (left != nullptr) finish(*left, ending_of_established(0));
 }
 
-void SocketManager::check_established(Connection& connection) {
-  std::array<std::byte, wire::kFarewell.size()> ignored{};
+void SocketManager::check_established(CmId& connection) {
+  std::array<std::byte, wire::kDisconnect.size()> ignored{};
   const Socket::Received input = connection.socket.receive(ignored);
   if (input.error == EAGAIN) return await(connection, Interest::read);
   finish(connection, ending_of_established(input.error));
 }
 
 // The one way out for a connection that ends on the manager's thread.
-void SocketManager::finish(Connection& connection, Failure failure) noexcept {
+void SocketManager::finish(CmId& connection, Failure failure) noexcept {
   log_outcome(connection, failure);
   if (connection.setup) connection.setup->handshake.abandon(failure);
   hang_up(connection, failure.peer_done);
 
   Ended ended{connection.id, failure.ending, failure.answered, {}};
-  const bool sink_knows = connection.sink_knows;
+  const bool known_to_sink = connection.known_to_sink;
   const std::unique_ptr<Setup> setup = std::move(connection.setup);
   connections_.erase(ended.connection);
   if (setup) {
     setup->unlink();
-    setup->alarm.cancel();
+    setup->timer.cancel();
     if (ended.reason == Ending::peer_rejected) ended.private_data = setup->handshake.peer_data();
   }
-  if (sink_knows) sink_.on_ended(ended);
+  if (known_to_sink) sink_.on_ended(ended);
 }
 
 // For a failure found inside a method, which may not call the sink.
-void SocketManager::finish_later(Connection& connection, const Failure& failure) noexcept {
+void SocketManager::finish_later(CmId& connection, const Failure& failure) noexcept {
   connection.setup->handshake.abandon(failure);
   connection.setup->unlink();
   hang_up(connection, failure.peer_done);
-  reactor_.set(connection.setup->alarm, Clock::now(), connection.token());
+  reactor_.set(connection.setup->timer, Clock::now(), connection.token());
 }
 
 // The side that closes second resets, so that no port is left in TIME_WAIT on either side.
-void SocketManager::hang_up(Connection& connection, bool peer_done) noexcept {
+void SocketManager::hang_up(CmId& connection, bool peer_done) noexcept {
   connection.watch.cancel();
   if (peer_done) return connection.socket.reset();
   if (connection.socket.descriptor() < 0) return;
-  const wire::Bytes last_words =
-      connection.setup ? connection.setup->handshake.take_output() : wire::Bytes(wire::kFarewell);
+  const wire::Bytes final_bytes =
+      connection.setup ? connection.setup->handshake.take_output() : wire::Bytes(wire::kDisconnect);
   // If this fails, the end of the stream still tells the peer.
-  static_cast<void>(connection.socket.send(last_words, true));
+  static_cast<void>(connection.socket.send(final_bytes, true));
   connection.socket = Socket();
 }
 
 // Ends a connection with no word to the sink.
-void SocketManager::discard(Connection& connection) noexcept {
+void SocketManager::discard(CmId& connection) noexcept {
   if (connection.setup) connection.setup->handshake.abandon({}, wire::Reason::declined);
   hang_up(connection, false);
   const ConnectionId id = connection.id;
   connections_.erase(id);
 }
 
-void SocketManager::log_outcome(const Connection& connection, const Failure& failure) noexcept {
+void SocketManager::log_outcome(const CmId& connection, const Failure& failure) noexcept {
   if (!log_enabled(failure.topic)) return;
   try {
     const bool outgoing = connection.role == Role::requester;

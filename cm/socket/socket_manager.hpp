@@ -1,5 +1,5 @@
 // The driver that runs handshakes over TCP. socket_manager.cpp has what both roles share,
-// dialing.cpp the requester's part and listening.cpp the acceptor's.
+// active.cpp the requester's part and passive.cpp the acceptor's, as DAT names the two sides.
 //
 // The sink may call back into the manager, so nothing found before a call to the sink is used
 // after it: it is looked up again by its id.
@@ -39,10 +39,10 @@ class SocketManager final : public Manager, private Reactor::Client {
 
  private:
   // A requester's progress through its attempts.
-  struct Dial {
+  struct Attempts {
     Ports ports;
     bool on_fallback = false;
-    bool turned_away = false;  // some attempt found nobody listening
+    bool was_refused = false;  // some attempt found nobody listening
     Clock::duration pause{};
     Clock::time_point retry_until;
     Clock::time_point expiry;  // of the consumer's timeout
@@ -56,15 +56,17 @@ class SocketManager final : public Manager, private Reactor::Client {
 
     ConnectionId id;
     Handshake handshake;
-    Alarm alarm;
-    Dial dial;
+    Timer timer;
+    Attempts attempts;
   };
   using SetupList = boost::intrusive::list<Setup, boost::intrusive::constant_time_size<false>>;
 
-  struct Connection {
+  // One connection, from its first attempt until it ends or a queue pair adopts its socket. It is
+  // what rdma_cm calls an identifier.
+  struct CmId {
     ConnectionId id = ConnectionId::none;
     Role role = Role::requester;
-    bool sink_knows = false;
+    bool known_to_sink = false;
     std::uint16_t local_port = 0;
     Service service;
     Address peer;
@@ -82,48 +84,48 @@ class SocketManager final : public Manager, private Reactor::Client {
     Service service;
     std::uint16_t port = 0;
     SetupList queued;
-    Alarm alarm;
+    Timer timer;
   };
 
   // One listening socket, shared by the qualifiers that map to it.
   struct Port {
     std::uint16_t number = 0;
-    bool starved = false;              // accept is failing, and the log has said so
+    bool accept_failing = false;       // accept is failing, and the log has said so
     std::vector<Listener*> listeners;  // oldest first
     Socket socket;
     Watch watch;
-    Alarm alarm;
+    Timer timer;
   };
 
   void on_readiness(Token token, int error) noexcept override;
-  void on_alarm(Token token) noexcept override;
+  void on_timer(Token token) noexcept override;
 
   // socket_manager.cpp
-  Connection* find(ConnectionId id) noexcept;
-  Connection& add_connection(Role role, const Address& peer);
+  CmId* find(ConnectionId id) noexcept;
+  CmId& add_connection(Role role, const Address& peer);
   template <typename Step>
   void guarded(ConnectionId id, Step step) noexcept;
   void serve(ConnectionId id) noexcept;
-  void advance(Connection& connection);
-  void follow_stage(Connection& connection, Stage before);
-  void expire(Connection& connection);
-  void await(Connection& connection, Interest interest);
-  void establish(Connection& connection);
-  void check_established(Connection& connection);
-  void finish(Connection& connection, Failure failure) noexcept;
-  void finish_later(Connection& connection, const Failure& failure) noexcept;
-  static void hang_up(Connection& connection, bool peer_done) noexcept;
-  void discard(Connection& connection) noexcept;
-  static void log_outcome(const Connection& connection, const Failure& failure) noexcept;
+  void advance(CmId& connection);
+  void follow_stage(CmId& connection, Stage before);
+  void expire(CmId& connection);
+  void await(CmId& connection, Interest interest);
+  void establish(CmId& connection);
+  void check_established(CmId& connection);
+  void finish(CmId& connection, Failure failure) noexcept;
+  void finish_later(CmId& connection, const Failure& failure) noexcept;
+  static void hang_up(CmId& connection, bool peer_done) noexcept;
+  void discard(CmId& connection) noexcept;
+  static void log_outcome(const CmId& connection, const Failure& failure) noexcept;
 
-  // dialing.cpp
-  void dial(Connection& connection);
-  void send_request(Connection& connection);
-  void dial_failed(Connection& connection, int error);
-  void retry(Connection& connection, const Failure& failure) noexcept;
-  void expire_requester(Connection& connection);
+  // active.cpp
+  void attempt_connect(CmId& connection);
+  void send_request(CmId& connection);
+  void attempt_failed(CmId& connection, int error);
+  void retry(CmId& connection, const Failure& failure) noexcept;
+  void expire_requester(CmId& connection);
 
-  // listening.cpp
+  // passive.cpp
   Port& open_port(Service service);
   int try_port(std::uint16_t number, Service service);
   void watch_port(Port& port) noexcept;
@@ -132,12 +134,12 @@ class SocketManager final : public Manager, private Reactor::Client {
   void accept_sockets(std::uint16_t number) noexcept;
   bool accept_socket(Port& port);
   void make_room() noexcept;
-  Listener* route(const Connection& connection) noexcept;
-  void admit(Connection& connection);
-  bool offer(ListenerId listener, Connection& connection) noexcept;
+  Listener* route(const CmId& connection) noexcept;
+  void admit(CmId& connection);
+  bool offer(ListenerId listener, CmId& connection) noexcept;
   void offer_queued(ListenerId id) noexcept;
-  void refuse(Connection& connection, wire::Reason reason) noexcept;
-  Connection& unanswered(ConnectionId request);
+  void refuse(CmId& connection, wire::Reason reason) noexcept;
+  CmId& unanswered(ConnectionId request);
 
   Options options_;
   Limits limits_;
@@ -149,21 +151,21 @@ class SocketManager final : public Manager, private Reactor::Client {
   SetupList awaiting_ready_;
   std::map<std::uint16_t, Port> ports_;
   std::map<ListenerId, Listener> listeners_;
-  std::unordered_map<ConnectionId, Connection> connections_;
+  std::unordered_map<ConnectionId, CmId> connections_;
 };
 
 // Runs a step on the manager's thread. Whatever it throws ends that one connection.
 template <typename Step>
 void SocketManager::guarded(ConnectionId id, Step step) noexcept {
   const auto fail = [this, id](std::string_view cause) {
-    Connection* connection = find(id);
+    CmId* connection = find(id);
     if (connection == nullptr) return;
     finish(*connection, {.ending = connection->setup ? Ending::local_error : Ending::broken,
                          .topic = Topic::error,
                          .cause = cause});
   };
   try {
-    if (Connection* connection = find(id)) step(*connection);
+    if (CmId* connection = find(id)) step(*connection);
   } catch (const std::bad_alloc&) {
     fail("out of memory");
   } catch (const std::exception& error) {

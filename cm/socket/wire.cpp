@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/endian/buffers.hpp>
+#include <cstddef>
 #include <cstring>
 
 namespace dapple::cm::wire {
@@ -19,21 +20,49 @@ struct Prefix {
   Big16 operation;
 };
 
+// The ready message. Before version 10 it ends after the prefix.
+//
+//   0 | version | operation | the device's word * |
 struct ReadyLayout {
   Prefix prefix;
   Big32 word;
 };
+static_assert(sizeof(Prefix) == kPrefixSize && sizeof(Prefix) == ready_size(kStockVersion));
+static_assert(offsetof(Prefix, operation) == 2);
+static_assert(offsetof(ReadyLayout, word) == 4 && sizeof(ReadyLayout) == ready_size(10));
 
+// The header of a request, accept or reject. Numbers are big-endian, but the sender is a sockaddr
+// as its host stores it. Version 10 puts its own fields (*) in bytes that stock does not read.
+//
+//         +0          +1          +2          +3
+//       +-----------------------+-----------------------+
+//     0 | version               | operation             |
+//     4 | qualifier *, 8 bytes                          |
+//    12 | first PSN *                                   |
+//    16 | length of the data    | kind *    | flags *   |
+//    20 | Q_Key *                                       |
+//    24 | reason *  | padding * | -                     |
+//    28 | read depth| -                                 |
+//    32 | MTU       | -                                 |
+//    36 | -                     | LID                   |
+//    40 | QP number                                     |
+//    44 | GID, 16 bytes                                 |
+//    60 | -                                 | QP type   |
+//    64 | sender's address, 28 bytes                    |
+//    92 | device data *, 32 bytes                       |
+//   124 | -, 24 bytes                                   |
+//       +-----------------------------------------------+
+//   148   private data, then any padding; at 150 in versions 6 and 7
 struct Layout {
   Prefix prefix;
-  Big64 qualifier;  // version 10
-  Big32 psn;        // version 10
+  Big64 qualifier;
+  Big32 psn;
   Big16 length;
-  std::uint8_t kind;     // version 10
-  std::uint8_t flags;    // version 10
-  Big32 qkey;            // version 10
-  std::uint8_t reason;   // version 10
-  std::uint8_t padding;  // version 10
+  std::uint8_t kind;
+  std::uint8_t flags;
+  Big32 qkey;
+  std::uint8_t reason;
+  std::uint8_t padding;
   Octets<2> unused26;
   std::uint8_t read_depth;
   Octets<3> unused29;
@@ -45,10 +74,19 @@ struct Layout {
   Octets<3> unused60;
   std::uint8_t type;
   Octets<28> sender;
-  Octets<32> device_data;  // version 10
+  Octets<32> device_data;
   Octets<24> unused124;
 };
-static_assert(sizeof(Layout) == kHeaderSize);
+// Released peers read these offsets. A change needs a new version, and must still speak this one.
+static_assert(kVersion == 10 && kHeaderSize == 148 && sizeof(Layout) == kHeaderSize);
+static_assert(offsetof(Layout, qualifier) == 4 && offsetof(Layout, psn) == 12);
+static_assert(offsetof(Layout, length) == 16 && offsetof(Layout, kind) == 18);
+static_assert(offsetof(Layout, flags) == 19 && offsetof(Layout, qkey) == 20);
+static_assert(offsetof(Layout, reason) == 24 && offsetof(Layout, padding) == 25);
+static_assert(offsetof(Layout, read_depth) == 28 && offsetof(Layout, mtu) == 32);
+static_assert(offsetof(Layout, lid) == 38 && offsetof(Layout, qpn) == 40);
+static_assert(offsetof(Layout, gid) == 44 && offsetof(Layout, type) == 63);
+static_assert(offsetof(Layout, sender) == 64 && offsetof(Layout, device_data) == 92);
 static_assert(sizeof(Layout::sender) == sizeof(Address));
 
 constexpr std::uint8_t kServiceIsPort = 1;

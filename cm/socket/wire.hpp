@@ -20,7 +20,9 @@ inline constexpr std::size_t kLongHeaderExtra = 2;
 inline constexpr std::size_t kMaxMessageSize = kHeaderSize + kLongHeaderExtra + kMaxPrivateData;
 inline constexpr std::uint32_t kPsnMask = 0xffffff;
 
-inline constexpr std::array kFarewell{std::byte{0}, std::byte{0}, std::byte{0xde}, std::byte{0xad}};
+// Sent before an established connection's socket is closed, as stock does.
+inline constexpr std::array kDisconnect{std::byte{0}, std::byte{0}, std::byte{0xde},
+                                        std::byte{0xad}};
 
 using Bytes = std::span<const std::byte>;
 using Buffer = std::array<std::byte, kMaxMessageSize>;
@@ -30,7 +32,7 @@ enum class Operation : std::uint16_t {
   accept = 2,
   consumer_reject = 3,
   provider_reject = 4,
-  ready = 5,
+  ready = 5,  // InfiniBand's RTU, "ready to use"
 };
 
 // Why a provider rejects. A request holds `unspecified`, so that is what stock's echo says.

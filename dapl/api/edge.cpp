@@ -31,6 +31,15 @@ DAT_RETURN code_for(std::error_code code) {
 
 }  // namespace
 
+// It allocates nothing, since the caller is inside the allocator.
+DAT_RETURN reject_call_from_hook() noexcept {
+  if (log_enabled(Topic::error)) {
+    log_line(Topic::error,
+             "a hook on free() called DAT while Dapple was freeing memory; make the call later");
+  }
+  return failure(DAT_INVALID_STATE);
+}
+
 DAT_RETURN report(std::string_view call, const std::exception& error,
                   std::string_view subject) noexcept {
   if (const auto* refusal = dynamic_cast<const core::StatusError*>(&error)) return refusal->code();

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "base/allocator_hook.hpp"
 #include "core/adapter.hpp"
 #include "core/object.hpp"
 #include "core/waiter.hpp"
@@ -31,6 +32,8 @@ void add_endpoint_calls(DAT_PROVIDER& table);
 void add_event_calls(DAT_PROVIDER& table);
 void add_memory_calls(DAT_PROVIDER& table);
 void add_transfer_calls(DAT_PROVIDER& table);
+// Comes after those, and changes the table only if the program runs under that sanitizer.
+void describe_calls_to_thread_sanitizer(DAT_PROVIDER& table);
 DAT_RETURN extension_op(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list arguments);
 
 // Opens an adapter for dat_ib_open_query, which comes with a name alone.
@@ -40,12 +43,15 @@ DAT_RETURN open_for_query(const char* name, DAT_IA_HANDLE* handle);
 DAT_RETURN report(std::string_view call, const std::exception& error,
                   std::string_view subject = {}) noexcept;
 
+[[gnu::cold]] DAT_RETURN reject_call_from_hook() noexcept;
+
 // A set-up call, which reports failure by throwing. It holds the control lock, and that of the
 // object's domain.
 template <typename T, typename Body>
 DAT_RETURN call_as(Kind kind, DAT_RETURN_SUBTYPE bad, std::string_view name, DAT_HANDLE handle,
                    Body body) noexcept {
   const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
+  if (inside_programs_free) return reject_call_from_hook();
   core::Object* object = core::enter_control(handle, kind);
   if (object == nullptr) return bad_handle(bad);
   try {

@@ -1,6 +1,7 @@
 // PZs, LMRs and RMRs.
 #include <span>
 
+#include "base/checkers.hpp"
 #include "core/ep.hpp"
 #include "core/lmr.hpp"
 #include "core/pz.hpp"
@@ -53,6 +54,9 @@ DAT_RETURN lmr_create(DAT_IA_HANDLE ia, DAT_MEM_TYPE type, DAT_REGION_DESCRIPTIO
     const auto& region = Region::create(zone, {bits(type), description, length, bits(privileges)});
     adapter.count(DCNT_IA_LMR_CREATE);
     const DAT_LMR_PARAM parameters = region.query();
+    if (bits(type) == DAT_MEM_TYPE_VIRTUAL && (bits(privileges) & DAT_MEM_PRIV_WRITE_FLAG) != 0) {
+      memcheck::written_by_peer(description.for_va, length);
+    }
     result = region.handle();
     store_if_wanted(lmr_context, parameters.lmr_context);
     store_if_wanted(rmr_context, parameters.rmr_context);

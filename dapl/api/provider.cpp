@@ -6,6 +6,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/checkers.hpp"
+#include "base/open_attempt.hpp"
 #include "edge.hpp"
 
 namespace dapple::api {
@@ -72,6 +74,15 @@ auto has_variant(std::size_t variant) {
   return [=](const Registration& registration) { return registration.variant == variant; };
 }
 
+// Other versions have other structures: our events, for one, would overrun those of DAT 1.2.
+void require_dat_2(const DAT_PROVIDER_INFO& info) {
+  if (info.dapl_version_major == DAT_VERSION_MAJOR) return;
+  throw Error(failure(DAT_PROVIDER_NOT_FOUND, DAT_MAJOR_NOT_FOUND),
+              "the entry is for DAT " + std::to_string(info.dapl_version_major) + "." +
+                  std::to_string(info.dapl_version_minor) +
+                  ", but libdapple.so.2 provides DAT 2.0; use a u2.0 entry, through libdat2");
+}
+
 template <typename Predicate>
 DAT_RETURN open_matching(const char* name, Predicate matches, DAT_COUNT async_length,
                          DAT_EVD_HANDLE* async_handle, DAT_IA_HANDLE* handle) noexcept {
@@ -79,6 +90,9 @@ DAT_RETURN open_matching(const char* name, Predicate matches, DAT_COUNT async_le
   if (async_handle == nullptr) return bad_argument(3);
   if (handle == nullptr) return bad_argument(4);
   const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
+  const tsan::InsideProvider inside;
+  OpenAttempt attempt(name);
+  attempt.may_be_searching();
   try {
     core::Identity identity;
     {
@@ -87,7 +101,9 @@ DAT_RETURN open_matching(const char* name, Predicate matches, DAT_COUNT async_le
       if (registration == nullptr) return failure(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED);
       identity = registration->identity;
     }
+    require_dat_2(identity.info);
     *handle = core::Adapter::open(identity, async_length, *async_handle);
+    attempt.succeeded();
     return kSuccess;
   } catch (const std::exception& error) {
     return report("dat_ia_open", error, name);
@@ -117,6 +133,8 @@ Registration& add_registration(const DAT_PROVIDER_INFO& info) {
   added->variant = variant;
   DAT_PROVIDER& table = added->table;
   table.device_name = added->identity.info.ia_name;
+  static constinit ProviderDiagnostics diagnostics{set_error_trap};
+  table.extension = &diagnostics;
   table.ia_open_func = open_functions(std::make_index_sequence<kKeysPerName>())[variant];
   table.handle_extendedop_func = extension_op;
   add_adapter_calls(table);
@@ -125,6 +143,7 @@ Registration& add_registration(const DAT_PROVIDER_INFO& info) {
   add_event_calls(table);
   add_memory_calls(table);
   add_transfer_calls(table);
+  describe_calls_to_thread_sanitizer(table);
   added->next = std::exchange(registrations, added);
   return *added;
 }

@@ -4,14 +4,11 @@
 
 #include <algorithm>
 
-#include "base/stdio_guard.hpp"
-
 namespace dapple::core {
 
 PollLease::PollLease()
-    : timer_(Descriptor::checked(
-          above_stdio([] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC); }),
-          "creating a timer")) {}
+    : timer_(Descriptor::checked(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
+                                 "creating a timer")) {}
 
 void PollLease::note_service(Clock::time_point now, bool late) noexcept {
   const bool stalled = late && state_ == State::off;

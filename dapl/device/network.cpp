@@ -5,18 +5,16 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
-#include <netdb.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
-#include <climits>
-#include <cstring>
 #include <memory>
-#include <sstream>
 #include <tuple>
 
 #include "base/descriptor.hpp"
+#include "base/host_name.hpp"
+#include "base/stdio_guard.hpp"
 #include "base/system_file.hpp"
 
 namespace dapple::device {
@@ -25,20 +23,13 @@ namespace {
 // IFF_LOWER_UP, which glibc's header lacks. IFF_RUNNING follows it up to a second late.
 constexpr unsigned kCarrierFlag = 1U << 16U;
 
-Address copy_ip_address(const sockaddr* source) {
-  Address address;
-  std::memcpy(&address.v6, source,
-              source->sa_family == AF_INET6 ? sizeof address.v6 : sizeof address.v4);
-  return address;
-}
-
 bool is_link_local_address(const Address& address) {
   if (address.family() == AF_INET6) return IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr);
   return ntohl(address.v4.sin_addr.s_addr) >> 16U == 0xa9fe;  // 169.254.0.0/16
 }
 
 bool is_loopback_network(const Address& address) {
-  return address.family() == AF_INET && ntohl(address.v4.sin_addr.s_addr) >> 24U == IN_LOOPBACKNET;
+  return address.family() == AF_INET && is_loopback(address);
 }
 
 bool answers_to(const Address& held, const Address& wanted) {
@@ -81,41 +72,11 @@ bool is_container_network(const Interface& interface) {
                      [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
-bool listed_in_hosts_file(std::string_view name) {
-  std::istringstream file(read_system_file("/etc/hosts"));
-  for (std::string line; std::getline(file, line);) {
-    std::istringstream words(line.substr(0, line.find('#')));
-    for (std::string word; words >> word;) {
-      if (word == name) return true;
-    }
-  }
-  return false;
-}
-
-// A dat.conf names dozens of absent devices and MPI tries each on every rank, so the resolver gets
-// only names that could be this machine's: its own, those in /etc/hosts, and full domain names.
-bool may_be_our_host_name(std::string_view name) {
-  std::array<char, HOST_NAME_MAX + 1> buffer{};
-  ::gethostname(buffer.data(), buffer.size() - 1);
-  std::string_view host = buffer.data();
-  host = host.substr(0, host.find('.'));
-  const auto dot = name.rfind('.');
-  const bool has_domain = dot != std::string_view::npos &&
-                          name.find_first_of("0123456789", dot) == std::string_view::npos;
-  return name == "localhost" || (!host.empty() && name.find(host) != std::string_view::npos) ||
-         has_domain || listed_in_hosts_file(name);
-}
-
 std::optional<LocalAddress> find_host_name(std::span<const Interface> interfaces,
                                            const std::string& name) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* first = nullptr;
-  if (::getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) return std::nullopt;
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, &::freeaddrinfo);
   std::optional<LocalAddress> best;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    auto local = find_address(interfaces, copy_ip_address(entry->ai_addr));
+  for (const Address& address : resolve_own_name(name)) {
+    auto local = find_address(interfaces, address);
     if (local && (!best || address_rank(local->address) < address_rank(best->address))) {
       best = std::move(local);
     }
@@ -149,6 +110,7 @@ std::string describe_interfaces(std::span<const Interface> interfaces) {
 }  // namespace
 
 std::vector<Interface> list_interfaces() {
+  const StdioGuard stdio;
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) throw system_failure("listing network interfaces", errno);
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, &::freeifaddrs);
@@ -245,7 +207,7 @@ LocalAddress resolve_netdev(std::span<const Interface> interfaces, std::string_v
 std::optional<LocalAddress> resolve_local(std::span<const Interface> interfaces,
                                           std::string_view name) {
   if (auto local = find_interface_or_address(interfaces, name)) return local;
-  if (parse_address(name) || !may_be_our_host_name(name)) return std::nullopt;
+  if (parse_address(name)) return std::nullopt;
   return find_host_name(interfaces, std::string(name));
 }
 

@@ -47,57 +47,54 @@ class InstanceData {
       settings.device = keyword == "soft" || keyword == "auto" ? keyword : std::string(*word);
       ++word;
     }
-    if (positional()) settings.port = static_cast<std::uint8_t>(number("port", *word++, UINT8_MAX));
+    if (positional()) settings.port = byte_value("port", *word++);
     for (; word != words.end(); ++word) apply_option(*word, settings);
     check_fit(settings);
   }
 
  private:
-  [[noreturn]] void refuse(const std::string& cause) const {
-    throw Error(failure(DAT_INVALID_PARAMETER), "device \"" + std::string(text_) + "\": " + cause);
+  [[nodiscard]] std::string subject() const { return "device \"" + std::string(text_) + "\": "; }
+
+  [[noreturn]] void reject(const std::string& cause) const {
+    throw Error(failure(DAT_INVALID_PARAMETER), subject() + cause);
   }
 
-  [[nodiscard]] int number(const std::string& what, std::string_view text, unsigned highest) const {
-    const auto value = parse_number(text);
-    if (!value || *value > highest) {
-      refuse(what + " \"" + std::string(text) + "\" is not a number from 0 to " +
-             std::to_string(highest));
-    }
-    return static_cast<int>(*value);
+  [[nodiscard]] std::uint8_t byte_value(const char* name, std::string_view text) const {
+    return static_cast<std::uint8_t>(clamped_number(subject() + name, text, 0, UINT8_MAX));
   }
 
   void apply_option(std::string_view word, Settings& settings) {
     const auto equals = word.find('=');
     const std::string name = lower_case(word.substr(0, equals));
     if (equals == std::string_view::npos || (name != "netdev" && name != "gid" && name != "link")) {
-      refuse("unknown option \"" + std::string(word) +
+      reject("unknown option \"" + std::string(word) +
              "\"; the options are netdev=NAME, gid=INDEX and link=tcp");
     }
     const std::string_view value = word.substr(equals + 1);
-    if (value.empty()) refuse(name + "= has no value");
+    if (value.empty()) reject(name + "= has no value");
     if (std::find(seen_.begin(), seen_.end(), name) != seen_.end()) {
-      refuse(name + "= is given twice");
+      reject(name + "= is given twice");
     }
     seen_.push_back(name);
 
     if (name == "netdev") {
       settings.netdev = value;
     } else if (name == "gid") {
-      settings.gid_index = number("GID index", value, UINT8_MAX);
+      settings.gid_index = byte_value("gid", value);
     } else if (lower_case(value) == "tcp") {
       settings.tcp_only = true;
     } else {
-      refuse("unknown link \"" + std::string(value) + "\"; use link=tcp, or leave it out");
+      reject("unknown link \"" + std::string(value) + "\"; use link=tcp, or leave it out");
     }
   }
 
   // With auto, each option applies if the device that it is for gets chosen.
   void check_fit(const Settings& settings) const {
     if (settings.device == "soft") {
-      if (settings.port > 1) refuse("the soft device has only port 1");
-      if (settings.gid_index) refuse("gid= is for RDMA devices, not for soft");
+      if (settings.port > 1) reject("the soft device has only port 1");
+      if (settings.gid_index) reject("gid= is for RDMA devices, not for soft");
     } else if (settings.device != "auto" && settings.tcp_only) {
-      refuse("link=tcp is for the soft device alone");
+      reject("link=tcp is for the soft device alone");
     }
   }
 
@@ -110,15 +107,30 @@ void read_variable(const char* name, std::uint32_t highest, Field& field) {
   if (const auto value = environment_number(name, 0, highest)) field = static_cast<Field>(*value);
 }
 
+std::optional<std::uint32_t> read_mtu() {
+  const auto asked = environment_number("DAPL_IB_MTU", 256, 4096);
+  if (!asked || std::has_single_bit(*asked)) return asked;
+  const std::uint32_t mtu = std::bit_floor(*asked);
+  warn_once("DAPL_IB_MTU=" + std::to_string(*asked) +
+            " is not 256, 512, 1024, 2048 or 4096; using " + std::to_string(mtu));
+  return mtu;
+}
+
+// Never clamped: the nearest key would put the job in a partition that it did not ask for.
+std::uint16_t read_pkey() {
+  const std::string_view text = environment_text("DAPL_IB_PKEY");
+  if (text.empty()) return 0;
+  const auto key = parse_number(text);
+  if (key && *key >= 0 && *key <= UINT16_MAX) return static_cast<std::uint16_t>(*key);
+  throw Error(failure(DAT_INVALID_PARAMETER),
+              "DAPL_IB_PKEY=" + std::string(text) + " is not a partition key, from 0 to 0xffff");
+}
+
 // The bounds of the queue pair settings are the widths of their InfiniBand fields.
 void apply_environment(Settings& settings) {
   settings.netdev = environment_text("DAPL_SCM_NETDEV");
-  settings.mtu = environment_number("DAPL_IB_MTU", 256, 4096);
-  if (settings.mtu && !std::has_single_bit(*settings.mtu)) {
-    throw Error(failure(DAT_INVALID_PARAMETER), "DAPL_IB_MTU=" + std::to_string(*settings.mtu) +
-                                                    " is not 256, 512, 1024, 2048 or 4096");
-  }
-  read_variable("DAPL_IB_PKEY", UINT16_MAX, settings.pkey);
+  settings.mtu = read_mtu();
+  settings.pkey = read_pkey();
   read_variable("DAPL_IB_SL", 15, settings.service_level);
   read_variable("DAPL_ACK_TIMER", 31, settings.ack_timer);
   read_variable("DAPL_ACK_RETRY", 7, settings.ack_retry);

@@ -31,7 +31,8 @@ struct Settings {
   std::chrono::milliseconds peer_timeout{30'000};  // DAPL_PEER_TIMEOUT_MS
 };
 
-// Reads field 7 of a dat.conf line, and the environment. Throws Error for a bad value.
+// Reads field 7 of a dat.conf line, and the environment. A number out of range is clamped with a
+// warning; any other bad value throws Error.
 Settings read_settings(std::string_view instance_data);
 
 }  // namespace dapple::device

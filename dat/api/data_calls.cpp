@@ -1,6 +1,7 @@
 // The data path: one comparison and a tail call. Every provider must fill these slots.
 #include "api/forward.hpp"
 
+using namespace dapple;
 using namespace dapple::dat;
 
 DAT_RETURN dat_evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) {

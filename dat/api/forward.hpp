@@ -9,7 +9,7 @@
 namespace dapple::dat {
 
 constexpr DAT_RETURN bad_handle(DAT_RETURN_SUBTYPE which) {
-  return error_code(DAT_INVALID_HANDLE, which);
+  return failure(DAT_INVALID_HANDLE, which);
 }
 
 // For later arguments, where null may be allowed but a provider would follow an index and crash.
@@ -19,7 +19,7 @@ template <auto kSlot, DAT_RETURN_SUBTYPE kKind, typename... Arguments>
 DAT_RETURN to_object(DAT_HANDLE object, Arguments... arguments) {
   if (is_index(object)) return bad_handle(kKind);
   const auto call = DAT_HANDLE_TO_PROVIDER(object)->*kSlot;
-  return call != nullptr ? call(object, arguments...) : error_code(DAT_NOT_IMPLEMENTED);
+  return call != nullptr ? call(object, arguments...) : failure(DAT_NOT_IMPLEMENTED);
 }
 
 template <auto kSlot, typename... Arguments>

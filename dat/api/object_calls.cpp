@@ -1,6 +1,7 @@
 // The calls that go to a provider and are not on the data path.
 #include "api/forward.hpp"
 
+using namespace dapple;
 using namespace dapple::dat;
 
 DAT_RETURN dat_ia_query(DAT_IA_HANDLE ia, DAT_EVD_HANDLE* async_evd, DAT_IA_ATTR_MASK ia_mask,

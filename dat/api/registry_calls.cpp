@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/open_attempt.hpp"
 #include "registry/adapters.hpp"
 #include "registry/catalogue.hpp"
 #include "registry/providers.hpp"
@@ -15,7 +16,7 @@ namespace dapple::dat {
 namespace {
 
 constexpr DAT_RETURN bad_argument(DAT_RETURN_SUBTYPE which) {
-  return error_code(DAT_INVALID_PARAMETER, which);
+  return failure(DAT_INVALID_PARAMETER, which);
 }
 
 bool is_name(const char* name) {
@@ -40,7 +41,7 @@ DAT_RETURN query_by_name(DAT_EXTENDED_OP operation, va_list& arguments) {
 
 DAT_RETURN forward_extension(DAT_HANDLE handle, DAT_EXTENDED_OP operation, va_list& arguments) {
   const DAT_HANDLE_EXTENDEDOP_FUNC call = DAT_HANDLE_TO_PROVIDER(handle)->handle_extendedop_func;
-  return call != nullptr ? call(handle, operation, arguments) : error_code(DAT_NOT_IMPLEMENTED);
+  return call != nullptr ? call(handle, operation, arguments) : failure(DAT_NOT_IMPLEMENTED);
 }
 
 // An unknown operation that merely has one of the registry's bits set is the provider's to refuse.
@@ -55,7 +56,7 @@ DAT_RETURN forward_extension(DAT_HANDLE handle, DAT_EXTENDED_OP operation, va_li
     if (code != kUnknownAdapter || operation == DAT_CLOSE_EXTENSION_BASE) return code;
   }
   if (is_index(handle)) handle = adapter_pointer(handle);
-  if (handle == nullptr) return error_code(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE1);
+  if (handle == nullptr) return failure(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE1);
   return forward_extension(handle, operation, arguments);
 }
 
@@ -75,22 +76,28 @@ DAT_RETURN ask_if_related(DAT_NAME_PTR name, DAT_NAME_PTR other, std::optional<b
 }  // namespace
 }  // namespace dapple::dat
 
+using namespace dapple;
 using namespace dapple::dat;
 
 DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_evd_length, DAT_EVD_HANDLE* async_evd,
                         DAT_IA_HANDLE* ia, DAT_UINT32 major, DAT_UINT32 minor,
                         DAT_BOOLEAN thread_safe) {
-  return guarded("dat_ia_open", is_name(name) ? name : "", [&] {
+  const std::string_view shown = is_name(name) ? name : "";
+  OpenAttempt attempt(shown);
+  const DAT_RETURN code = guarded("dat_ia_open", shown, [&] {
     if (!is_name(name))
-      throw Failure(bad_argument(DAT_INVALID_ARG1), "the name is null, or longer than 255 bytes");
+      throw Error(bad_argument(DAT_INVALID_ARG1), "the name is null, or longer than 255 bytes");
     if (async_evd == nullptr)
-      throw Failure(bad_argument(DAT_INVALID_ARG3), "the pointer to the async EVD is null");
-    if (ia == nullptr)
-      throw Failure(bad_argument(DAT_INVALID_ARG4), "the pointer to the IA is null");
+      throw Error(bad_argument(DAT_INVALID_ARG3), "the pointer to the async EVD is null");
+    if (ia == nullptr) throw Error(bad_argument(DAT_INVALID_ARG4), "the pointer to the IA is null");
     check_report_settings();
+    // Whoever has turned on more diagnostics wants to see each failure as it happens.
+    if (!is_reported(Subject::general) && is_listed(name)) attempt.may_be_searching();
     return open_adapter(make_key(name, major, minor, thread_safe != DAT_FALSE), async_evd_length,
                         async_evd, *ia);
   });
+  if (code == DAT_SUCCESS) attempt.succeeded();
+  return code;
 }
 
 DAT_RETURN dat_ia_close(DAT_IA_HANDLE ia, DAT_CLOSE_FLAGS flags) {

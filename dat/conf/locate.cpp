@@ -13,6 +13,8 @@
 #include <memory>
 #include <system_error>
 
+#include "base/stdio_guard.hpp"
+
 namespace dapple::dat {
 namespace {
 
@@ -52,6 +54,7 @@ std::string refusal_cause(int error_number) {
 
 // In natural order, so that mlx5_10 follows mlx5_9.
 std::vector<std::string> folder_names(const std::string& path) {
+  const StdioGuard stdio;
   std::vector<std::string> names;
   const auto close_folder = [](DIR* open_folder) { closedir(open_folder); };
   const std::unique_ptr<DIR, decltype(close_folder)> folder(opendir(path.c_str()), close_folder);

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/endian/conversion.hpp>
+#include <boost/nowide/utf/convert.hpp>
 #include <cstddef>
+#include <cstring>
 #include <span>
 
 namespace dapple::dat {
@@ -30,41 +33,22 @@ Encoding detect_encoding(std::string_view bytes) {
   return {1, false};
 }
 
-void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
+// A broken character becomes U+FFFD, so that it spoils at most its own line.
+template <typename Unit>
+std::string decode(std::string_view bytes, boost::endian::order order) {
+  std::basic_string<Unit> units(bytes.size() / sizeof(Unit), Unit{});
+  std::memcpy(units.data(), bytes.data(), units.size() * sizeof(Unit));
+  for (Unit& unit : units) {
+    boost::endian::conditional_reverse_inplace(unit, order, boost::endian::order::native);
   }
-  if (code > 0x10FFFF) code = 0xFFFD;
-  const unsigned trailing = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((0xFF80U >> trailing) | (code >> (6 * trailing)));
-  for (unsigned left = trailing; left > 0; --left) {
-    text += static_cast<char>(0x80U | ((code >> (6 * (left - 1))) & 0x3FU));
-  }
+  return boost::nowide::utf::convert_string<char>(units.data(), units.data() + units.size());
 }
 
 std::string to_utf8(std::string_view bytes) {
   const Encoding encoding = detect_encoding(bytes);
   if (encoding.width == 1) return std::string(bytes);
-  const auto take_unit = [&] {
-    char32_t unit = 0;
-    for (std::size_t i = 0; i < encoding.width; ++i) {
-      const char byte = bytes[encoding.big_endian ? i : encoding.width - 1 - i];
-      unit = unit << 8U | static_cast<unsigned char>(byte);
-    }
-    bytes.remove_prefix(encoding.width);
-    return unit;
-  };
-  std::string text;
-  while (bytes.size() >= encoding.width) {
-    char32_t code = take_unit();
-    const bool surrogate = encoding.width == 2 && (code & 0xFC00U) == 0xD800;
-    if (surrogate && bytes.size() >= 2) {
-      code = 0x10000 + ((code & 0x3FFU) << 10U | (take_unit() & 0x3FFU));
-    }
-    append_utf8(text, code);
-  }
-  return text;
+  const auto order = encoding.big_endian ? boost::endian::order::big : boost::endian::order::little;
+  return encoding.width == 2 ? decode<char16_t>(bytes, order) : decode<char32_t>(bytes, order);
 }
 
 struct Spelling {

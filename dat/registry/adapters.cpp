@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "base/diagnostic.hpp"
 #include "registry/process.hpp"
 #include "registry/providers.hpp"
 #include "registry/report.hpp"
@@ -80,9 +81,9 @@ class SlotTable {
       if (index > highest_) highest_ = index;
       return index;
     }
-    throw Failure(error_code(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE),
-                  "the limit of " + std::to_string(slots_.size() - 1) +
-                      " open adapters in one process is reached; close some");
+    throw Error(failure(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_DEVICE),
+                "the limit of " + std::to_string(slots_.size() - 1) +
+                    " open adapters in one process is reached; close some");
   }
 
   void clear(std::size_t index) {
@@ -104,9 +105,25 @@ DAT_IA_HANDLE as_handle(std::size_t index) {
   return reinterpret_cast<DAT_IA_HANDLE>(index);  // NOLINT(performance-no-int-to-ptr)
 }
 
+bool is_dapple(const Provider& provider) {
+  return provider.library && provider.library->is_dapple();
+}
+
+// Dapple's error lines go where the registry's own do, so that they count towards a search's.
+DAT_RETURN open_with_our_trap(Provider& provider, DAT_COUNT async_evd_length,
+                              DAT_EVD_HANDLE* async_evd, DAT_IA_HANDLE& pointer) {
+  const auto* diagnostics = static_cast<const ProviderDiagnostics*>(
+      is_dapple(provider) ? provider.table_extension : nullptr);
+  if (diagnostics != nullptr) diagnostics->set_error_trap(error_trap());
+  const DAT_RETURN code =
+      provider.open(provider.key.ia_name, async_evd_length, async_evd, &pointer);
+  if (diagnostics != nullptr) diagnostics->set_error_trap(nullptr);
+  return code;
+}
+
 // Dapple says why an open failed. Other providers often say nothing.
 DAT_RETURN explained(const Provider& provider, DAT_RETURN code) {
-  if (code == DAT_SUCCESS || (provider.library && provider.library->is_dapple())) return code;
+  if (code == DAT_SUCCESS || is_dapple(provider)) return code;
   const char* type = nullptr;
   const char* subtype = nullptr;
   dat_strerror(code, &type, &subtype);
@@ -130,8 +147,8 @@ DAT_RETURN open_adapter(const DAT_PROVIDER_INFO& wanted, DAT_COUNT async_evd_len
   std::size_t slot = 0;
   const DAT_RETURN code = open_adapters.fill(
       use_provider(wanted), slot, [&](Provider& provider, DAT_IA_HANDLE& pointer) {
-        return explained(
-            provider, provider.open(provider.key.ia_name, async_evd_length, async_evd, &pointer));
+        return explained(provider,
+                         open_with_our_trap(provider, async_evd_length, async_evd, pointer));
       });
   if (code == DAT_SUCCESS) index = as_handle(slot);
   return code;
@@ -149,11 +166,11 @@ DAT_RETURN open_query(const DAT_PROVIDER_INFO& wanted, DAT_EXTENDED_OP operation
   va_copy(peek, arguments);
   DAT_IA_HANDLE* const result = va_arg(peek, DAT_IA_HANDLE*);
   va_end(peek);
-  if (result == nullptr) return error_code(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
+  if (result == nullptr) return failure(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
   std::size_t slot = 0;
   return open_queries.fill(
       use_provider(wanted), slot, [&](Provider& provider, DAT_IA_HANDLE& pointer) {
-        if (provider.extension == nullptr) return error_code(DAT_NOT_IMPLEMENTED);
+        if (provider.extension == nullptr) return failure(DAT_NOT_IMPLEMENTED);
         // The name goes where the handle would.
         const DAT_RETURN code = provider.extension(provider.key.ia_name, operation, arguments);
         if (code == DAT_SUCCESS) pointer = *result;

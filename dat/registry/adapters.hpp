@@ -21,7 +21,7 @@ inline bool is_index(DAT_HANDLE handle) {
 DAT_IA_HANDLE adapter_pointer(DAT_IA_HANDLE handle) noexcept;
 DAT_IA_HANDLE adapter_index(DAT_IA_HANDLE handle) noexcept;
 
-// These two throw Failure for the registry's errors, and return the provider's.
+// These two throw Error for the registry's errors, and return the provider's.
 DAT_RETURN open_adapter(const DAT_PROVIDER_INFO& wanted, DAT_COUNT async_evd_length,
                         DAT_EVD_HANDLE* async_evd, DAT_IA_HANDLE& index);
 DAT_RETURN open_query(const DAT_PROVIDER_INFO& wanted, DAT_EXTENDED_OP operation,

@@ -7,6 +7,7 @@
 #include <string>
 #include <tuple>
 
+#include "base/open_attempt.hpp"
 #include "dat_conf/locate.hpp"
 #include "registry/overrides.hpp"
 #include "registry/process.hpp"
@@ -46,7 +47,7 @@ std::shared_ptr<const Conf> conf_in_effect() {
   const std::lock_guard reading(loading_mutex());
   if (const std::lock_guard lock(state_mutex()); cached_conf.value) return cached_conf.value;
   auto conf = std::make_shared<const Conf>(find_conf(own_folder()));
-  if (is_exhaustion(conf->error_number)) throw Failure(kOutOfResources, conf->refusal);
+  if (is_exhaustion(conf->error_number)) throw Error(kOutOfResources, conf->refusal);
   trace_conf(*conf);
   const std::lock_guard lock(state_mutex());
   return cached_conf.value = conf;
@@ -76,13 +77,13 @@ std::string bad_lines_summary(const Conf& conf) {
 }
 
 [[noreturn]] void refuse_unknown_name(const Conf& conf) {
-  if (!conf.refusal.empty()) throw Failure(kUnknownName, conf.refusal);
+  if (!conf.refusal.empty()) throw Error(kUnknownName, conf.refusal);
   std::string text = conf.path.empty() ? "no such adapter, and no dat.conf was found"
                                        : "no such adapter in " + conf.path;
   if (!conf.entries.empty()) text += ", which has " + some_names(conf.entries);
   text += "; built in are " + some_names(built_in_entries());
   if (!conf.bad_lines.empty()) text += "; " + bad_lines_summary(conf);
-  throw Failure(kUnknownName, text);
+  throw Error(kUnknownName, text);
 }
 
 // How far an entry gets through the checks, in the order that DAT makes them.
@@ -112,7 +113,7 @@ DAT_RETURN_SUBTYPE first_mismatch(const Entry& entry, const DAT_PROVIDER_INFO& w
             std::to_string(wanted.dapl_version_major) + '.' +
             std::to_string(wanted.dapl_version_minor);
   }
-  throw Failure(error_code(DAT_PROVIDER_NOT_FOUND, subtype), text);
+  throw Error(failure(DAT_PROVIDER_NOT_FOUND, subtype), text);
 }
 
 // Dapple's own adapters are thread-safe, so they take whichever key the program asks for.
@@ -129,7 +130,7 @@ std::vector<Entry> definitions_of(const Conf& conf, const DAT_PROVIDER_INFO& wan
   });
   if (usable) return entries;
   for (const BadLine& bad : conf.bad_lines) {
-    if (!name.empty() && bad.name == name) throw Failure(kUnknownName, describe(conf, bad));
+    if (!name.empty() && bad.name == name) throw Error(kUnknownName, describe(conf, bad));
   }
   if (!entries.empty()) return entries;
   entries = named(built_in_entries(), name);
@@ -154,6 +155,12 @@ std::vector<Entry> best_first(const Conf& conf, const std::vector<Entry>& entrie
   }
   if (fitting.empty()) refuse_mismatch(conf, entries, wanted);
   return fitting;
+}
+
+std::vector<Entry> entries_to_list(const Conf& conf) {
+  const bool overridden = forced_device() != nullptr || fallback_device() != nullptr;
+  const bool built_in = conf.path.empty() || (conf.entries.empty() && overridden);
+  return built_in ? built_in_entries() : conf.entries;
 }
 
 }  // namespace
@@ -193,16 +200,23 @@ std::vector<Entry> candidates_for(const DAT_PROVIDER_INFO& wanted) {
   return entries;
 }
 
+bool is_listed(std::string_view name) {
+  const std::vector<Entry> entries = entries_to_list(*conf_in_effect());
+  return std::any_of(entries.begin(), entries.end(),
+                     [&](const Entry& entry) { return entry.is_default && entry.name == name; });
+}
+
 std::vector<DAT_PROVIDER_INFO> listed_keys() {
   const auto conf = conf_in_effect();
   // A program that opens only what is listed would otherwise never hear of these.
   if (!faults_reported.exchange(true)) {
     if (!conf->refusal.empty()) report(Subject::error, {conf->refusal});
-    if (!conf->bad_lines.empty()) report(Subject::error, {bad_lines_summary(*conf)});
+    if (!conf->bad_lines.empty()) {
+      report(Subject::error, {bad_lines_summary(*conf)});
+      OpenAttempt::note_listing_error();
+    }
   }
-  const bool overridden = forced_device() != nullptr || fallback_device() != nullptr;
-  const bool built_in = conf->path.empty() || (conf->entries.empty() && overridden);
-  const std::vector<Entry> entries = built_in ? built_in_entries() : conf->entries;
+  const std::vector<Entry> entries = entries_to_list(*conf);
   std::vector<DAT_PROVIDER_INFO> keys;
   std::set<std::tuple<std::string_view, std::uint32_t, std::uint32_t, bool>> seen;
   for (const Entry& entry : entries) {

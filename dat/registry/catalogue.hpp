@@ -19,10 +19,11 @@ bool same_key(const DAT_PROVIDER_INFO& a, const DAT_PROVIDER_INFO& b);
 // A later minor version serves an earlier one, and a thread-safe provider serves anyone.
 bool serves(const DAT_PROVIDER_INFO& offered, const DAT_PROVIDER_INFO& wanted);
 
-// The entries to try for a key, best first. Throws Failure, saying why, if there is none.
+// The entries to try for a key, best first. Throws Error, saying why, if there is none.
 std::vector<Entry> candidates_for(const DAT_PROVIDER_INFO& wanted);
 
 // What dat_registry_list_providers reports.
 std::vector<DAT_PROVIDER_INFO> listed_keys();
+bool is_listed(std::string_view name);
 
 }  // namespace dapple::dat

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 
+#include "base/stdio_guard.hpp"
 #include "dat_conf/locate.hpp"
 #include "registry/process.hpp"
 #include "registry/report.hpp"
@@ -12,7 +13,7 @@
 namespace dapple::dat {
 namespace {
 
-Failure loader_failure(const std::string& context) {
+Error loader_failure(const std::string& context) {
   errno = 0;
   const char* message = dlerror();  // also restores the loader's errno
   const int error_number = errno;
@@ -38,15 +39,16 @@ void* load_dapple(const std::string& name, const std::string& context) {
 
 // Tells an absent library from a broken one, whose fault must not be hidden. The loader's message
 // starts with the bare name only if it found no such file; else with a path, or a dependency.
-bool is_absent(const std::string& name, const Failure& failure, std::string_view context) {
-  if (failure.code() != kUnknownName) return false;
+bool is_absent(const std::string& name, const Error& error, std::string_view context) {
+  if (error.code() != kUnknownName) return false;
   if (name.find('/') != std::string::npos) return access(name.c_str(), F_OK) != 0;
-  return std::string_view(failure.what()).substr(context.size()).starts_with(name + ':');
+  return std::string_view(error.what()).substr(context.size()).starts_with(name + ':');
 }
 
 }  // namespace
 
 Library::Library(const std::string& name) : dapple_(is_dapple_library(name)) {
+  const StdioGuard stdio;  // the loader opens files, and so may a library's constructors
   const std::string context = "cannot load " + name + ": ";
   if (dapple_) {
     handle_.reset(load_dapple(name, context));
@@ -57,8 +59,8 @@ Library::Library(const std::string& name) : dapple_(is_dapple_library(name)) {
     handle_.reset(dlopen(name.c_str(), RTLD_NOW | RTLD_GLOBAL | lifetime));
   }
   if (!handle_) {
-    const Failure failure = loader_failure(context);
-    if (!is_stock_library(name) || !is_absent(name, failure, context)) throw Failure(failure);
+    const Error error = loader_failure(context);
+    if (!is_stock_library(name) || !is_absent(name, error, context)) throw Error(error);
     report(Subject::loading, {name, " is not installed, so Dapple stands in"});
     handle_.reset(load_dapple(std::string(kDappleLibrary),
                               name + " is not installed, and Dapple cannot stand in: "));

@@ -10,7 +10,7 @@ namespace dapple::dat {
 // A loaded provider library.
 class Library {
  public:
-  // Loads field 5 of a dat.conf line. Throws Failure with the loader's own message.
+  // Loads field 5 of a dat.conf line. Throws Error with the loader's own message.
   explicit Library(const std::string& name);
 
   void init(const DAT_PROVIDER_INFO& key, const std::string& instance_data) const;

@@ -54,8 +54,8 @@ Provider* start_provider(Library library, const Entry& entry) {
   library.fini(key);
   // Dapple takes any instance data at this stage, and can fail only for lack of memory.
   if (library.is_dapple()) throw std::bad_alloc();
-  throw Failure(kUnknownName, entry.library + " registered no adapter for \"" +
-                                  entry.instance_data + "\"; it may want a device and a port");
+  throw Error(kUnknownName, entry.library + " registered no adapter for \"" + entry.instance_data +
+                                "\"; it may want a device and a port");
 }
 
 // Only a library that will not load passes the turn to the next entry.
@@ -67,14 +67,14 @@ Provider* use_first_loadable(const std::vector<Entry>& candidates) {
     std::optional<Library> library;
     try {
       library.emplace(entry.library);
-    } catch (const Failure& failure) {
-      if (failure.code() != kUnknownName) throw;
-      causes.append(causes.empty() ? "" : "; ").append(failure.what());
+    } catch (const Error& error) {
+      if (error.code() != kUnknownName) throw;
+      causes.append(causes.empty() ? "" : "; ").append(error.what());
       continue;
     }
     return start_provider(std::move(*library), entry);
   }
-  throw Failure(kUnknownName, causes);
+  throw Error(kUnknownName, causes);
 }
 
 }  // namespace
@@ -99,10 +99,11 @@ DAT_RETURN add_provider(const DAT_PROVIDER& table, const DAT_PROVIDER_INFO& key)
   auto provider = std::make_unique<Provider>();
   provider->key = key;
   provider->open = table.ia_open_func;
+  provider->table_extension = table.extension;
   provider->extension = table.handle_extendedop_func;
   const std::lock_guard lock(state_mutex());
   std::unique_ptr<Provider>& link = link_for(key);
-  if (link) return error_code(DAT_PROVIDER_ALREADY_REGISTERED);
+  if (link) return failure(DAT_PROVIDER_ALREADY_REGISTERED);
   link = std::move(provider);
   return DAT_SUCCESS;
 }
@@ -111,7 +112,7 @@ DAT_RETURN remove_provider(const DAT_PROVIDER_INFO& key) {
   const std::lock_guard lock(state_mutex());
   std::unique_ptr<Provider>& link = link_for(key);
   if (!link) return kUnknownName;
-  if (link->users > 0) return error_code(DAT_PROVIDER_IN_USE);
+  if (link->users > 0) return failure(DAT_PROVIDER_IN_USE);
   link = std::move(link->next);
   return DAT_SUCCESS;
 }

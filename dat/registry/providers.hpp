@@ -17,7 +17,8 @@ struct Provider {
   // Copied, since a provider may register a table that it then frees.
   DAT_IA_OPEN_FUNC open = nullptr;
   DAT_HANDLE_EXTENDEDOP_FUNC extension = nullptr;
-  std::optional<Library> library;  // none if the provider added itself
+  const void* table_extension = nullptr;  // ProviderDiagnostics, if the library is Dapple
+  std::optional<Library> library;         // none if the provider added itself
   std::size_t users = 0;
   std::unique_ptr<Provider> next;
 };
@@ -29,7 +30,7 @@ struct ReleaseProvider {
 // Keeps a provider loaded. Dropping the last one runs its fini function and unloads it.
 using ProviderUse = std::unique_ptr<Provider, ReleaseProvider>;
 
-// Finds the provider for a key, loading it if need be. Throws Failure.
+// Finds the provider for a key, loading it if need be. Throws Error.
 ProviderUse use_provider(const DAT_PROVIDER_INFO& wanted);
 
 DAT_RETURN add_provider(const DAT_PROVIDER& table, const DAT_PROVIDER_INFO& key);

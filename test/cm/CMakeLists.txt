@@ -1,9 +1,9 @@
 dapple_test_program(cm_test
-  dialing_test.cpp
+  active_test.cpp
   driver_test.cpp
   fixture.cpp
   handshake_test.cpp
-  listening_test.cpp
+  passive_test.cpp
   load_test.cpp
   ports_test.cpp
   wire_test.cpp)
@@ -25,7 +25,7 @@ function(cm_test name)
   set_tests_properties(cm.${name} PROPERTIES LABELS sanitize TIMEOUT 300)
 endfunction()
 
-foreach(suite wire handshake driver dialing listening ports load)
+foreach(suite wire handshake driver active passive ports load)
   cm_test(${suite} cm_test --run_test=${suite}_tests)
 endforeach()
 cm_test(faults cm_fault_test)

@@ -256,7 +256,7 @@ BOOST_FIXTURE_TEST_CASE(closing_works_while_a_forked_child_holds_the_descriptors
   BOOST_REQUIRE(child.id > 0);
 
   server.close(id);
-  BOOST_TEST(closed.receive_all() == kFarewellBytes);
+  BOOST_TEST(closed.receive_all() == kDisconnectBytes);
   leaving.send("x");
   BOOST_TEST(leaving.receive_all() == "");
   server.call([this](Manager& cm) { cm.stop_listening(listener); });

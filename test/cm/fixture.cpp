@@ -133,7 +133,8 @@ Node::Node(const Limits& limits, const Options& options) {
 Node::~Node() {
   // A policy may still be running, and using the manager.
   admit_with(nullptr);
-  manager.reset();
+  auto stopping = call([this](Manager& /*cm*/) { return std::move(manager); });
+  stopping.reset();
   BOOST_TEST(calls_inside_methods_ == 0);
 }
 
@@ -218,7 +219,7 @@ void Node::on_established(Established established) noexcept {
 }
 
 void Node::on_ended(const Ended& ended) noexcept {
-  if (ended.reason == Ending::disconnected) manager->catch_up();
+  if (ended.reason == Ending::disconnected && manager) manager->catch_up();
   push({Event::Kind::ended, ended.connection, text(ended.private_data), {}, {}, ended});
 }
 

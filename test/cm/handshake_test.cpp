@@ -235,7 +235,7 @@ BOOST_AUTO_TEST_CASE(anything_but_ready_fails_the_accept) {
   for (const std::string& request : {stock_message(kRequest), dapple_message(kRequest, 1)}) {
     Acceptor acceptor(request);
     acceptor.accept();
-    feed(acceptor.handshake, kFarewellBytes);
+    feed(acceptor.handshake, kDisconnectBytes);
     BOOST_TEST(acceptor.handshake.stage() == Stage::ended);
     BOOST_TEST(acceptor.handshake.failure().ending == Ending::accept_failed);
   }

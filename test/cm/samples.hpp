@@ -77,7 +77,7 @@ inline std::string dapple_message(Op operation, Qualifier qualifier, const std::
 }
 
 inline const std::string kStockReady = from_hex("0009 0005");
-inline const std::string kFarewellBytes = from_hex("0000 dead");
+inline const std::string kDisconnectBytes = from_hex("0000 dead");
 
 struct RecordedHandle : AddressHandle {
   explicit RecordedHandle(const QpInfo& peer) : remote(peer) {}

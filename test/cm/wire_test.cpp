@@ -83,7 +83,7 @@ BOOST_AUTO_TEST_CASE(ready_and_farewell_are_pinned) {
   wire::Buffer buffer;
   BOOST_TEST(text(wire::encode_ready(9, 0x01020304, buffer)) == from_hex("0009 0005"));
   BOOST_TEST(text(wire::encode_ready(10, 0x01020304, buffer)) == from_hex("000a 0005 01020304"));
-  BOOST_TEST(text(wire::kFarewell) == from_hex("0000dead"));
+  BOOST_TEST(text(wire::kDisconnect) == from_hex("0000dead"));
 }
 
 BOOST_AUTO_TEST_CASE(a_soft_request_is_always_too_long_for_stock) {

@@ -89,6 +89,17 @@ BOOST_AUTO_TEST_CASE(wide_encodings_become_utf8) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_broken_wide_character_spoils_only_itself) {
+  const std::u16string line16(kLine.begin(), kLine.end());
+  const std::u32string line32(kLine.begin(), kLine.end());
+  for (const bool big : {false, true}) {
+    const std::u16string halves = u"\uFEFF# " + std::u16string{0xDC00, ' ', 0xD800} + u" .\n";
+    BOOST_TEST(only_entry(bytes_of(halves + line16, big) + '\n').instance_data == "mlx5_0 1");
+    BOOST_TEST(only_entry(bytes_of(U"\uFEFFn" + std::u32string{0x110000} + line32, big)).name ==
+               "n\uFFFDib0");
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_bad_line_names_its_fault_and_later_lines_count) {
   const std::pair<std::string, std::string> cases[] = {
       {changed("1\" \"\"", "1"), "missing closing quote in field 7"},

@@ -113,6 +113,26 @@ class Forms(unittest.TestCase):
         self.conf.write_text(line("ours", LIB + "/libdapple.so.2"))
         self.opens("ours", "ours", library=self.stock("libdat2.so.2"))
 
+    def test_dat_1_is_refused(self):
+        self.conf.write_text(line("old", LIB + "/libdapple.so.2", key="u1.2 nonthreadsafe"))
+        for library in LIB + "/libdat2.so", self.stock("libdat2.so.2"):
+            output, errors = self.probe("old", library=library, PROBE_DAT_1="1")
+            self.assertEqual(output, ["DAT_PROVIDER_NOT_FOUND DAT_MAJOR_NOT_FOUND"])
+            self.assertEqual(len(errors), 1, errors)
+            self.assertIn("DAT 1.2", errors[0])
+
+    def test_a_search_says_one_line_under_either_registry(self):
+        dead = [f"dead{number}" for number in range(5)]
+        ours = LIB + "/libdapple.so.2"
+        self.conf.write_text("".join(line(name, ours, "qib7 1") for name in dead)
+                             + line("alive", ours))
+        for library in LIB + "/libdat2.so", self.stock("libdat2.so.2"):
+            options = {"library": library, "PROBE_KEEP_LOADED": "1"}
+            output, errors = self.probe(*dead, "alive", **options)
+            self.assertEqual((output[-1], len(errors)), (OK, 1), errors)
+            errors = self.probe(*dead, **options)[1]
+            self.assertEqual([name in said for name, said in zip(dead, errors)], [True] * 5)
+
     def test_repeated_load_and_unload(self):
         self.conf.write_text(line("again"))
         self.opens(*["again"] * 30)

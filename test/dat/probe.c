@@ -1,7 +1,9 @@
 /* dat_probe LIBDAT2 [NAME...]: opens and queries each adapter and prints the result; with no name,
- * lists them. libdat2 is loaded afresh, with RTLD_LOCAL, for each name. */
+ * lists them. libdat2 is loaded afresh, with RTLD_LOCAL, for each name, unless
+ * PROBE_KEEP_LOADED is set. With PROBE_DAT_1 it asks for DAT 1.2. */
 #include <dat2/dat_ib_extensions.h>
 #include <dlfcn.h>
+#include <stdlib.h>
 
 #define CALL(name) ((__typeof__(&(name)))dlsym(library, #name))
 
@@ -30,7 +32,8 @@ static void try_adapter(void* library, char* name) {
   DAT_PZ_PARAM zone;
   const char* type;
   const char* subtype;
-  DAT_RETURN code = CALL(dat_ia_openv)(name, 8, &evd, &ia, 2, 0, DAT_FALSE);
+  const int old = getenv("PROBE_DAT_1") != NULL;
+  DAT_RETURN code = CALL(dat_ia_openv)(name, 8, &evd, &ia, old ? 1 : 2, old ? 2 : 0, DAT_FALSE);
   if (code == DAT_SUCCESS) code = CALL(dat_pz_create)(ia, &pz);
   if (code == DAT_SUCCESS) code = CALL(dat_pz_query)(pz, DAT_PZ_FIELD_ALL, &zone);
   /* The provider can give the right handle only if it found this copy of libdat2. */
@@ -52,7 +55,7 @@ int main(int argc, char** argv) {
     } else {
       try_adapter(library, argv[next]);
     }
-    dlclose(library);
+    if (getenv("PROBE_KEEP_LOADED") == NULL) dlclose(library);
   } while (++next < argc);
   return 0;
 }

@@ -81,11 +81,52 @@ BOOST_AUTO_TEST_CASE(only_a_library_that_does_not_load_gives_way) {
              DAT_INTERNAL_ERROR);
   BOOST_TEST(events() == "init(second)fini(a)");
   expect_one_line("DAT_INTERNAL_ERROR");
+  setenv("DAT_DBG_TYPE", "0x3", 1);  // so that these are not taken for a search
   BOOST_TEST(open_and_close("b") == kNotFound);
   expect_one_line("not a DAT provider");
   BOOST_TEST(open_and_close("c") == kNotFound);
   expect_one_line("registered no adapter");
   BOOST_TEST(!is_loaded(TEST_PROVIDER));
+}
+
+std::string broken_lines(std::initializer_list<const char*> names) {
+  std::string text;
+  for (const char* name : names) text += conf_line(name, "", "u2.0 nonthreadsafe default", "no.so");
+  return text;
+}
+
+BOOST_AUTO_TEST_CASE(a_search_that_ends_in_an_open_says_one_line) {
+  load(broken_lines({"a", "b"}) + conf_line("c", "unregistered") + conf_line("good"));
+  for (int search = 0; search < 2; ++search) {
+    for (const char* name : {"a", "b", "c"}) BOOST_TEST(open_and_close(name) == kNotFound);
+    BOOST_TEST(open_and_close("good") == kOk);
+    expect_one_line("dat_ia_open a: cannot load no.so");
+  }
+  load("");
+  BOOST_TEST(said() == "");
+}
+
+BOOST_AUTO_TEST_CASE(a_bad_line_in_the_listing_is_the_line_of_the_search) {
+  load("broken\n" + broken_lines({"a"}) + conf_line("good"));
+  DAT_COUNT count = 0;
+  CALL(dat_registry_list_providers)(0, &count, nullptr);
+  BOOST_TEST(open_and_close("a") == kNotFound);
+  BOOST_TEST(open_and_close("good") == kOk);
+  load("");
+  expect_one_line("dat.conf:1");
+}
+
+BOOST_AUTO_TEST_CASE(a_search_that_finds_nothing_gives_every_cause_in_the_end) {
+  load(broken_lines({"a", "b"}));
+  for (int retry = 0; retry < 2; ++retry) {
+    BOOST_TEST(open_and_close("a") == kNotFound);
+    expect_one_line("dat_ia_open a: cannot load");
+  }
+  BOOST_TEST(open_and_close("b") == kNotFound);
+  BOOST_TEST(open_and_close("unlisted") == kNotFound);
+  expect_one_line("unlisted: no such adapter");
+  load("");
+  expect_one_line("dat_ia_open b: cannot load");
 }
 
 BOOST_AUTO_TEST_CASE(a_provider_that_stays_registered_is_removed_with_its_library) {

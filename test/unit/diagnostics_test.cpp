@@ -7,45 +7,18 @@
 
 #include "base/descriptor.hpp"
 #include "base/log.hpp"
+#include "base/signals_blocked.hpp"
+#include "base/sigpipe_guard.hpp"
 #include "helpers.hpp"
 
 namespace dapple::unit {
-namespace {
-
-// Sends stderr into a pipe for one scope.
-class CapturedStderr {
- public:
-  CapturedStderr() : saved_(::dup(STDERR_FILENO)) {
-    std::array<int, 2> ends{};
-    BOOST_REQUIRE(::pipe2(ends.data(), O_NONBLOCK) == 0);
-    reader_ = Descriptor(ends[0]);
-    const Descriptor writer(ends[1]);
-    ::dup2(writer.get(), STDERR_FILENO);
-    configure_log();
-  }
-  CapturedStderr(const CapturedStderr&) = delete;
-  CapturedStderr& operator=(const CapturedStderr&) = delete;
-  ~CapturedStderr() { ::dup2(saved_.get(), STDERR_FILENO); }
-
-  std::string take() {
-    std::string text(std::size_t{2} * PIPE_BUF, '\0');
-    const ssize_t size = ::read(reader_.get(), text.data(), text.size());
-    text.resize(size > 0 ? static_cast<std::size_t>(size) : 0);
-    return text;
-  }
-  void close_reader() { reader_ = Descriptor(); }
-
- private:
-  Descriptor saved_;
-  Descriptor reader_;
-};
-
-}  // namespace
 
 BOOST_AUTO_TEST_SUITE(diagnostics)
 
 BOOST_AUTO_TEST_CASE(a_diagnostic_is_one_line_of_plain_text) {
   CapturedStderr output;
+  log(Topic::error, "\u00E9\u20AC\u009B");
+  BOOST_TEST(output.take().ends_with("\u00E9\u20AC\xC2\\x9b\n"));
   log(Topic::error, "peer said ", "a\nb\x1b[2J\x9b%n", ' ', 7);
   const std::string line = output.take();
   BOOST_TEST(line.starts_with("dapple["));
@@ -85,8 +58,8 @@ BOOST_AUTO_TEST_CASE(stderr_can_be_turned_off) {
 
 BOOST_AUTO_TEST_CASE(a_bad_log_variable_can_still_be_reported) {
   const ScopedVariable type("DAPL_DBG_TYPE", "0");
-  const ScopedVariable targets("DAPL_DBG_DEST", "4");
-  check_mentions(refusal(DAT_INVALID_PARAMETER, configure_log), "DAPL_DBG_DEST=4");
+  const ScopedVariable targets("DAPL_DBG_DEST", "file");
+  check_mentions(refusal(DAT_INVALID_PARAMETER, configure_log), "DAPL_DBG_DEST=file");
   BOOST_TEST(log_enabled(Topic::error));
 }
 
@@ -112,6 +85,31 @@ BOOST_AUTO_TEST_CASE(a_closed_stderr_raises_no_signal_and_keeps_errno) {
   ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
   BOOST_TEST(sigismember(&blocked, SIGPIPE) == 0);
   std::signal(SIGPIPE, previous);
+}
+
+BOOST_AUTO_TEST_CASE(the_sigpipe_guard_keeps_the_programs_own_pending_signal) {
+  const SignalsBlocked blocked;
+  const auto take_sigpipe = [] {
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGPIPE);
+    const timespec no_wait{};
+    return ::sigtimedwait(&wanted, nullptr, &no_wait) == SIGPIPE;
+  };
+  for (const bool was_pending : {false, true}) {
+    if (was_pending) std::raise(SIGPIPE);
+    {
+      const SigpipeGuard guard;
+      std::raise(SIGPIPE);
+    }
+    BOOST_TEST(take_sigpipe() == was_pending);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_mask_of_minus_one_sets_every_bit) {
+  const ScopedVariable type("DAPL_DBG_TYPE", "-1");
+  configure_log();
+  BOOST_TEST((log_enabled(Topic::error) && log_enabled(Topic::memory)));
 }
 
 BOOST_AUTO_TEST_CASE(running_out_names_the_limit_and_the_remedy) {

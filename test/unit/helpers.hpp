@@ -1,11 +1,17 @@
 #pragma once
 
+#include <fcntl.h>
+
+#include <array>
 #include <boost/test/unit_test.hpp>
+#include <climits>
 #include <cstdlib>
 #include <optional>
 #include <string>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
 
 namespace dapple::unit {
 
@@ -23,6 +29,34 @@ class ScopedVariable {
  private:
   const char* name_;
   std::optional<std::string> previous_;
+};
+
+// Sends stderr into a pipe for one scope.
+class CapturedStderr {
+ public:
+  CapturedStderr() : saved_(::dup(STDERR_FILENO)) {
+    std::array<int, 2> ends{};
+    BOOST_REQUIRE(::pipe2(ends.data(), O_NONBLOCK) == 0);
+    reader_ = Descriptor(ends[0]);
+    const Descriptor writer(ends[1]);
+    ::dup2(writer.get(), STDERR_FILENO);
+    configure_log();
+  }
+  CapturedStderr(const CapturedStderr&) = delete;
+  CapturedStderr& operator=(const CapturedStderr&) = delete;
+  ~CapturedStderr() { ::dup2(saved_.get(), STDERR_FILENO); }
+
+  std::string take() {
+    std::string text(std::size_t{2} * PIPE_BUF, '\0');
+    const ssize_t size = ::read(reader_.get(), text.data(), text.size());
+    text.resize(size > 0 ? static_cast<std::size_t>(size) : 0);
+    return text;
+  }
+  void close_reader() { reader_ = Descriptor(); }
+
+ private:
+  Descriptor saved_;
+  Descriptor reader_;
 };
 
 inline void check_mentions(const std::string& text, const std::string& part) {

@@ -67,9 +67,39 @@ BOOST_AUTO_TEST_CASE(bad_instance_data_is_named) {
   check_mentions(settings_refusal("soft 2"), "only port 1");
   check_mentions(settings_refusal("soft 1 gid=1"), "for RDMA devices");
   check_mentions(settings_refusal("rxe0 1 link=tcp"), "for the soft device");
-  check_mentions(settings_refusal("rxe0 one"), "port \"one\"");
-  check_mentions(settings_refusal("rxe0 256"), "from 0 to 255");
-  check_mentions(settings_refusal("rxe0 1 gid=-1"), "GID index \"-1\"");
+  check_mentions(settings_refusal("rxe0 one"), "port=one is not a number");
+  check_mentions(settings_refusal("rxe0 1 gid=x"), "gid=x is not a number");
+}
+
+BOOST_AUTO_TEST_CASE(a_number_out_of_range_is_clamped_with_one_warning) {
+  const ScopedVariable retries("DAPL_ACK_RETRY", "10");
+  CapturedStderr output;
+  BOOST_TEST(read_settings("").ack_retry == 7);
+  check_mentions(output.take(), "DAPL_ACK_RETRY=10 is not a number from 0 to 7; using 7\n");
+  BOOST_TEST(read_settings("").ack_retry == 7);
+  BOOST_TEST(output.take() == "");
+
+  BOOST_TEST(read_settings("rxe0 256").port == 255);
+  check_mentions(output.take(), "port=256 is not a number from 0 to 255; using 255");
+  BOOST_TEST(read_settings("rxe0 1 gid=-1").gid_index.value_or(-1) == 0);
+  check_mentions(output.take(), "gid=-1 is not a number from 0 to 255; using 0");
+  const ScopedVariable timeout("DAPL_PEER_TIMEOUT_MS", "1");
+  const ScopedVariable huge("DAPL_TCLASS", "18446744073709551617");
+  const ScopedVariable mtu("DAPL_IB_MTU", "1500");
+  const auto read = read_settings("");
+  BOOST_TEST(read.peer_timeout.count() == 100);
+  BOOST_TEST(read.traffic_class == 255);
+  BOOST_TEST(read.mtu.value_or(0) == 1024U);
+  check_mentions(output.take(), "DAPL_IB_MTU=1500 is not 256, 512, 1024, 2048 or 4096; using 1024");
+}
+
+BOOST_AUTO_TEST_CASE(a_partition_key_is_never_clamped) {
+  for (const char* text : {"0x10000", "-1", "default"}) {
+    const ScopedVariable key("DAPL_IB_PKEY", text);
+    check_mentions(settings_refusal(""), "is not a partition key");
+  }
+  const ScopedVariable key("DAPL_IB_PKEY", "0x8001");
+  BOOST_TEST(read_settings("").pkey == 0x8001);
 }
 
 BOOST_AUTO_TEST_CASE(the_option_overrides_the_netdev_variable) {
@@ -88,7 +118,6 @@ BOOST_AUTO_TEST_CASE(each_variable_reaches_its_field_and_has_a_bound) {
   };
   const std::initializer_list<Variable> variables{
       {"DAPL_IB_MTU", 1024, 4096, [](const Settings& s) -> long { return s.mtu.value_or(0); }},
-      {"DAPL_IB_PKEY", 0x8001, 0xffff, [](const Settings& s) -> long { return s.pkey; }},
       {"DAPL_IB_SL", 3, 15, [](const Settings& s) -> long { return s.service_level; }},
       {"DAPL_ACK_TIMER", 0, 31, [](const Settings& s) -> long { return s.ack_timer; }},
       {"DAPL_ACK_RETRY", 2, 7, [](const Settings& s) -> long { return s.ack_retry; }},
@@ -110,7 +139,9 @@ BOOST_AUTO_TEST_CASE(each_variable_reaches_its_field_and_has_a_bound) {
     }
     const std::string beyond = std::to_string(variable.highest + 1);
     const ScopedVariable set(variable.name, beyond);
-    check_mentions(settings_refusal(""), variable.name + ("=" + beyond));
+    CapturedStderr output;
+    BOOST_TEST(variable.field(read_settings("")) == variable.highest);
+    check_mentions(output.take(), variable.name + ("=" + beyond));
   }
 }
 
@@ -119,14 +150,12 @@ BOOST_AUTO_TEST_CASE(numbers_are_decimal_octal_or_hex) {
     const ScopedVariable set("DAPL_TCLASS", text);
     BOOST_TEST(read_settings("").traffic_class == 26);
   }
-  for (const char* text : {"-1", "12x", "09", "0x", "1.5", "1 2", "18446744073709551617"}) {
+  for (const char* text : {"-", "--1", "12x", "09", "0x", "1.5", "1 2"}) {
     const ScopedVariable set("DAPL_TCLASS", text);
     check_mentions(settings_refusal(""), "is not a number from 0 to 255");
   }
   const ScopedVariable blank("DAPL_HOP_LIMIT", "");
   BOOST_TEST(read_settings("").hop_limit == 255);
-  const ScopedVariable mtu("DAPL_IB_MTU", "1500");
-  check_mentions(settings_refusal(""), "DAPL_IB_MTU=1500 is not 256, 512");
 }
 
 BOOST_AUTO_TEST_CASE(soft_opens_on_the_chosen_address) {

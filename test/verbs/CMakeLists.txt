@@ -4,10 +4,14 @@ target_link_libraries(verbs_logic_test PRIVATE device_verbs dat2)
 add_test(NAME verbs.logic COMMAND verbs_logic_test)
 set_tests_properties(verbs.logic PROPERTIES LABELS sanitize TIMEOUT 60)
 
+find_library(IBVERBS_LIBRARY ibverbs REQUIRED)
+find_library(RDMACM_LIBRARY rdmacm REQUIRED)
 dapple_suite_program(verbs_test addressing.cpp driver.cpp failures.cpp iwarp.cpp queues.cpp)
 target_include_directories(verbs_test PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(verbs_test SYSTEM PRIVATE "${RDMA_CORE_INCLUDE_DIR}")
 target_link_libraries(verbs_test PRIVATE "${IBVERBS_LIBRARY}" "${RDMACM_LIBRARY}" ${CMAKE_DL_LIBS})
+# driver.cpp looks rdma-core's functions up by name, so the linker sees no need for the libraries.
+target_link_options(verbs_test PRIVATE LINKER:--no-as-needed)
 # The provider has to find driver.cpp's functions ahead of rdma-core's.
 set_target_properties(verbs_test PROPERTIES ENABLE_EXPORTS ON)
 foreach(device rxe0 siw0)

@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csignal>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -44,6 +46,16 @@ Shared& shared() {
 template <typename Function>
 Function* original(const char* name, const char* version) {
   return reinterpret_cast<Function*>(dlvsym(RTLD_NEXT, name, version));
+}
+
+std::atomic<bool> pipes_are_broken = false;
+std::atomic<int> sigpipes_raised = 0;
+decltype(ibv_context_ops::post_send) post_before_breaking;
+
+void raise_sigpipe_if_broken() {
+  if (!pipes_are_broken) return;
+  ++sigpipes_raised;
+  std::raise(SIGPIPE);
 }
 
 int control_epoll(int epoll, int operation, int descriptor, epoll_event* event) {
@@ -97,6 +109,22 @@ void before_each_connect(std::function<int()> action) {
   shared().before_connect = std::move(action);
 }
 
+BrokenPipes::BrokenPipes(ibv_context& device) : device_(device) {
+  post_before_breaking = device.ops.post_send;
+  device.ops.post_send = [](ibv_qp* queue_pair, ibv_send_wr* request, ibv_send_wr** refused) {
+    raise_sigpipe_if_broken();
+    return post_before_breaking(queue_pair, request, refused);
+  };
+  pipes_are_broken = true;
+}
+
+BrokenPipes::~BrokenPipes() {
+  pipes_are_broken = false;
+  device_.ops.post_send = post_before_breaking;
+}
+
+int BrokenPipes::raised() { return sigpipes_raised; }
+
 DeviceFailure::DeviceFailure(ibv_context& device, std::optional<ibv_event_type> event) {
   Shared& state = shared();
   const std::lock_guard guard(state.mutex);
@@ -142,6 +170,7 @@ int ibv_modify_qp(ibv_qp* queue_pair, ibv_qp_attr* change, int mask) {
   if (const std::lock_guard guard(shared().mutex); queue_pair->context == shared().failed_device) {
     return EIO;
   }
+  dapple::test::raise_sigpipe_if_broken();
   return modify(queue_pair, change, mask);
 }
 

@@ -27,6 +27,20 @@ void add_async_event(ibv_qp& queue_pair, ibv_event_type type);
 // Runs `action` in place of each rdma_connect, which goes ahead unless it gives an errno.
 void before_each_connect(std::function<int()> action);
 
+// While this lives, each post of a request and each change of a queue pair's state raises SIGPIPE
+// in the caller's thread, as Soft-iWARP's do once the peer has closed its socket.
+class BrokenPipes {
+ public:
+  explicit BrokenPipes(ibv_context& device);
+  BrokenPipes(const BrokenPipes&) = delete;
+  BrokenPipes& operator=(const BrokenPipes&) = delete;
+  ~BrokenPipes();
+  [[nodiscard]] static int raised();
+
+ private:
+  ibv_context& device_;
+};
+
 // While this lives, the device changes no queue pair's state, and so flushes nothing.
 class DeviceFailure {
  public:

@@ -6,6 +6,8 @@
 #include <sstream>
 #include <thread>
 
+#include <csignal>
+
 #include "support/suite.hpp"
 #include "verbs/diagnostics.hpp"
 #include "verbs/driver.hpp"
@@ -360,6 +362,24 @@ BOOST_AUTO_TEST_CASE(a_refused_write_gets_its_error_although_a_read_response_fai
   ok(writer.write(source.all(), closed.remote(), 1));
   expect_status(writer.requests, 1, DAT_DTO_ERR_REMOTE_ACCESS);
   expect_event(writer.connection, DAT_CONNECTION_EVENT_BROKEN);
+}
+
+BOOST_AUTO_TEST_CASE(the_drivers_sigpipe_never_reaches_the_program) {
+  static std::atomic<int> delivered = 0;
+  Pair pair;
+  static_cast<void>(pair.left.endpoint());
+  const auto previous = std::signal(SIGPIPE, [](int /*number*/) { ++delivered; });
+  {
+    const BrokenPipes broken(*newest_queue_pair().context);
+    expect_delivery(pair.left, pair.a, pair.right, pair.b);
+    const int by_posts = BrokenPipes::raised();
+    ok(pair.a.disconnect());
+    expect_ending(pair.a.connection);
+    ok(dat_ep_free(pair.a.handle));
+    check(by_posts > 0 && BrokenPipes::raised() > by_posts, "the driver was not called");
+  }
+  std::signal(SIGPIPE, previous);
+  equal(delivered.load(), 0);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

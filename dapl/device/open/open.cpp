@@ -20,6 +20,10 @@ std::unique_ptr<Device> open_soft_device(const Settings& settings, DeviceHost& h
   const LocalAddress local = settings.netdev.empty() ? default_address(interfaces)
                                                      : resolve_netdev(interfaces, settings.netdev);
   log(Topic::device, "soft device on ", local.interface, ", address ", to_string(local.address));
+  for (const Interface& interface : interfaces) {
+    if (interface.name != local.interface || interface.up) continue;
+    warn_once("interface " + interface.name + " is down; no other host can connect until it is up");
+  }
   return soft::open(settings, local.address, host);
 }
 
@@ -29,7 +33,14 @@ std::unique_ptr<Device> open_device(const Settings& settings, DeviceHost& host) 
   if (settings.device == "soft" || (settings.device == "auto" && !verbs::has_active_port())) {
     return open_soft_device(settings, host);
   }
-  return verbs::open(settings, host);
+  auto device = verbs::open(settings, host);
+  // Not an error: the port may yet come up, and stock opens it too.
+  if (const Attributes& port = device->attributes();
+      std::string_view(port.port_state) != "ACTIVE") {
+    log(Topic::warning, port.name, " port ", +port.port, " is ", port.port_state,
+        ", so nothing can connect until it is ACTIVE; check the link (rdma link, dapple doctor)");
+  }
+  return device;
 }
 
 }  // namespace dapple::device

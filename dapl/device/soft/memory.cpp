@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "base/checkers.hpp"
+
 namespace dapple::device::soft {
 namespace {
 
@@ -20,6 +22,7 @@ MrEntry grant_of(std::uint32_t zone, std::uint64_t start, std::uint64_t length, 
 // A real adapter refuses memory that it cannot pin. We pin nothing, and must not touch what may be
 // gigabytes of unused buffer, so the protection is checked at the two ends only.
 void check_usable(std::uint64_t start, std::uint64_t length, bool writable) {
+  const memcheck::Unchecked whole_pages;
   const std::size_t page = page_size();
   const std::uint64_t first = start / page * page;
   const std::uint64_t last = (start + length - 1) / page * page;

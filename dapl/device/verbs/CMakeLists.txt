@@ -1,9 +1,7 @@
-find_library(IBVERBS_LIBRARY ibverbs REQUIRED)
-find_library(RDMACM_LIBRARY rdmacm REQUIRED)
+# Only the headers: rdma_core.cpp loads the libraries on demand.
 find_path(RDMA_CORE_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 
-dapple_layer(device_verbs PREFIX device/verbs FOLDERS ib iwarp
-  USES device "${IBVERBS_LIBRARY}" "${RDMACM_LIBRARY}")
+dapple_layer(device_verbs PREFIX device/verbs FOLDERS ib iwarp USES device)
 target_link_libraries(device_verbs PRIVATE cm_socket)
 target_include_directories(device_verbs SYSTEM PUBLIC "${RDMA_CORE_INCLUDE_DIR}")
 

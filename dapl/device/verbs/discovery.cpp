@@ -11,6 +11,7 @@
 #include "base/log.hpp"
 #include "device/verbs/cm_handles.hpp"
 #include "device/verbs/open.hpp"
+#include "device/verbs/rdma_core.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -22,6 +23,8 @@ class DeviceList {
   DeviceList() {
     // Without the kernel's support libibverbs would load its drivers, and might print, for nothing.
     if (::access("/sys/class/infiniband_verbs", F_OK) != 0) return;
+    load_failure_ = rdma_core::load_libibverbs();
+    if (!load_failure_.empty()) return;
     int count = 0;
     list_.reset(ibv_get_device_list(&count));
     if (list_) devices_ = {list_.get(), static_cast<std::size_t>(count)};
@@ -41,6 +44,10 @@ class DeviceList {
       if (std::filesystem::is_empty("/sys/class/infiniband", unreadable) || unreadable) {
         return "this machine has no RDMA device";
       }
+      if (!load_failure_.empty()) {
+        return "the kernel has RDMA devices, but libibverbs does not load (" + load_failure_ +
+               "); install rdma-core";
+      }
       return "the kernel has RDMA devices, but /dev/infiniband or their rdma-core driver is "
              "missing";
     }
@@ -52,6 +59,7 @@ class DeviceList {
   }
 
  private:
+  std::string load_failure_;
   Owned<ibv_device*> list_;
   std::span<ibv_device*> devices_;
 };
@@ -112,6 +120,7 @@ std::optional<PortName> find_active_port(const DeviceList& devices) {
 
 // Asks rdma_cm, which also knows IPoIB interfaces, and iWARP ones on kernels whose GIDs name none.
 std::optional<PortName> ask_kernel_for_port(Address address) {
+  if (!rdma_core::load_librdmacm().empty()) return std::nullopt;
   const CmOwned<rdma_event_channel> channel(rdma_create_event_channel());
   rdma_cm_id* made = nullptr;
   if (!channel || rdma_create_id(channel.get(), &made, nullptr, RDMA_PS_TCP) != 0) {
@@ -194,6 +203,10 @@ void choose_addresses(Location& location, const Settings& settings,
     throw system_failure(std::string("querying a port of ") + context.device->name, error);
   }
   const bool iwarp = context.device->transport_type == IBV_TRANSPORT_IWARP;
+  if (const std::string cause = iwarp ? rdma_core::load_librdmacm() : ""; !cause.empty()) {
+    throw Error(kNoSuchDevice, std::string(context.device->name) +
+                                   " is iWARP, which needs librdmacm (" + cause + "); install it");
+  }
   const auto gids = read_gids(context, location.port);
   if (settings.gid_index) require_gid(location, gids, *settings.gid_index);
 
@@ -220,8 +233,10 @@ void choose_addresses(Location& location, const Settings& settings,
   } else if (asked && !iwarp) {
     location.adapter = *asked;
   } else {
+    const bool down = state.state != IBV_PORT_ACTIVE;
     throw Error(failure(DAT_INVALID_STATE),
                 std::string("the interface of ") + context.device->name +
+                    (down ? " is down and" : "") +
                     " has no usable IP address; bring it up and give it one");
   }
 }

@@ -1,20 +1,17 @@
 #include "device/soft/shm/peer_segment.hpp"
 
-#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include <cstddef>
 
 #include "base/log.hpp"
-#include "base/stdio_guard.hpp"
 
 namespace dapple::device::soft {
 
 PeerSegment::PeerSegment(const cm::Gid& id, const ShmAddress& address)
     : pid_(static_cast<pid_t>(address.pid.value())) {
   // Opened first: if the segment then proves to be the right one, so is this process.
-  process_ = Descriptor(
-      static_cast<int>(above_stdio([this] { return ::syscall(SYS_pidfd_open, pid_, 0); })));
+  process_ = open_process(pid_);
   file_ = open_shared_file(pid_, static_cast<int>(address.home_number.value()), home_name(id),
                            kBlocksOffset);
   layout_ = Mapping(file_, 0, kKeysOffset);

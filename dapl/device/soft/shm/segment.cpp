@@ -6,7 +6,6 @@
 
 #include <cstddef>
 
-#include "base/stdio_guard.hpp"
 #include "device/soft/raw_calls.hpp"
 
 namespace dapple::device::soft {
@@ -118,7 +117,7 @@ void ShmSegment::locate(MrEntry& grant) const {
 
 BellPipe::BellPipe(Bell& bell) {
   std::array<int, 2> ends{};
-  if (above_stdio([&] { return ::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK); }) != 0) {
+  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
     throw system_failure("creating the adapter's doorbell", errno);
   }
   out_ = Descriptor(ends[0]);

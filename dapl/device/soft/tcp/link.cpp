@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "base/checkers.hpp"
 #include "device/soft/raw_calls.hpp"
 #include "device/soft/rc/socket_end.hpp"
 
@@ -277,6 +278,7 @@ void TcpLink::close(const Fault& fault) noexcept {
   const bool peer_has_ended = !watched_;
   stop_watching();
   // Closing over unread data sends a reset, which would drop what we have not sent yet.
+  const memcheck::Unchecked no_buffer;
   raw::receive(socket_.get(), nullptr, kMaxMessage / 2, MSG_TRUNC);
   end_socket(std::move(socket_), peer_has_ended);
 }

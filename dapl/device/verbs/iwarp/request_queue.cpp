@@ -4,8 +4,10 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <optional>
 
 #include "base/log.hpp"
+#include "base/sigpipe_guard.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -262,6 +264,9 @@ void IwarpRequestQueue::submit(ibv_send_wr& request) noexcept {
   request.wr_id = work_id(tag_);
   ibv_send_wr* refused = nullptr;
   ++work_issued_;
+  // Soft-iWARP sends on its TCP socket inside the post, without MSG_NOSIGNAL.
+  std::optional<SigpipeGuard> no_signal;
+  if (domain_.port().is_soft_iwarp()) no_signal.emplace();
   if (!broken_ && ibv_post_send(host_.hardware(), &request, &refused) != 0) give_up();
 }
 

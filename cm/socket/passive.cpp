@@ -81,8 +81,8 @@ void SocketManager::resume(ListenerId listener) noexcept {
   const auto found = listeners_.find(listener);
   if (found == listeners_.end()) return;
   Listener& waiting = found->second;
-  if (waiting.queued.empty() || waiting.alarm.is_linked()) return;
-  reactor_.set(waiting.alarm, Clock::now(),
+  if (waiting.queued.empty() || waiting.timer.is_linked()) return;
+  reactor_.set(waiting.timer, Clock::now(),
                {Token::Kind::listener, static_cast<std::uint64_t>(listener)});
 }
 
@@ -91,7 +91,7 @@ void SocketManager::watch_port(Port& port) noexcept {
   try {
     reactor_.wait(port.watch, port.socket.descriptor(), Interest::read,
                   {Token::Kind::port, port.number});
-    port.alarm.cancel();
+    port.timer.cancel();
   } catch (const std::exception&) {
     pause_port(port);
   }
@@ -99,7 +99,7 @@ void SocketManager::watch_port(Port& port) noexcept {
 
 // New connections wait in the kernel's backlog meanwhile.
 void SocketManager::pause_port(Port& port) noexcept {
-  reactor_.set(port.alarm, Clock::now() + kPortPause, {Token::Kind::port, port.number});
+  reactor_.set(port.timer, Clock::now() + kPortPause, {Token::Kind::port, port.number});
 }
 
 bool SocketManager::has_room(const Port& port) const noexcept {
@@ -118,7 +118,7 @@ void SocketManager::accept_sockets(std::uint16_t number) noexcept {
     try {
       more = accept_socket(port);
     } catch (const std::exception& error) {
-      if (!std::exchange(port.starved, true)) log(Topic::error, error.what());
+      if (!std::exchange(port.accept_failing, true)) log(Topic::error, error.what());
       return pause_port(port);
     }
   }
@@ -139,24 +139,24 @@ bool SocketManager::accept_socket(Port& port) {
   if (error != 0) {
     throw socket_failure(error, "accept a connection on port " + std::to_string(port.number));
   }
-  port.starved = false;
+  port.accept_failing = false;
 
-  Connection& connection = add_connection(Role::acceptor, peer);
+  CmId& connection = add_connection(Role::acceptor, peer);
   const ConnectionId id = connection.id;
   connection.socket = std::move(socket);
   connection.local_port = port.number;
   connection.service = {port.number, true};
-  guarded(id, [this](Connection& fresh) {
+  guarded(id, [this](CmId& fresh) {
     fresh.setup = std::make_unique<Setup>(fresh.id, options_.kind, fresh.peer);
     unread_.push_back(*fresh.setup);
     advance(fresh);
   });
 
   // Most requests are whole by now, and need no deadline for this.
-  Connection* slow = find(id);
+  CmId* slow = find(id);
   if (slow == nullptr || !slow->setup) return true;
   if (slow->setup->handshake.stage() != Stage::awaiting_request) return true;
-  reactor_.set(slow->setup->alarm, Clock::now() + limits_.message_time, slow->token());
+  reactor_.set(slow->setup->timer, Clock::now() + limits_.message_time, slow->token());
   if (unread_.size() > limits_.max_unread) make_room();
   return true;
 }
@@ -165,14 +165,14 @@ bool SocketManager::accept_socket(Port& port) {
 void SocketManager::make_room() noexcept {
   const ConnectionId id = unread_.front().id;
   serve(id);
-  Connection* oldest = find(id);
+  CmId* oldest = find(id);
   if (oldest == nullptr || !oldest->setup) return;
   if (oldest->setup->handshake.stage() != Stage::awaiting_request) return;
   finish(*oldest, {.topic = Topic::cm,
                    .cause = "dropped with no whole request, to make room for newer connections"});
 }
 
-SocketManager::Listener* SocketManager::route(const Connection& connection) noexcept {
+SocketManager::Listener* SocketManager::route(const CmId& connection) noexcept {
   const auto port = ports_.find(connection.local_port);
   if (port == ports_.end()) return nullptr;
   const wire::Header& request = connection.setup->handshake.peer_header();
@@ -186,7 +186,7 @@ SocketManager::Listener* SocketManager::route(const Connection& connection) noex
   return nullptr;
 }
 
-void SocketManager::admit(Connection& connection) {
+void SocketManager::admit(CmId& connection) {
   Listener* listener = route(connection);
   if (listener == nullptr) return refuse(connection, wire::Reason::no_listener);
   connection.service = listener->service;
@@ -194,11 +194,11 @@ void SocketManager::admit(Connection& connection) {
   if (listener->queued.empty() && offer(id, connection)) return;
   // offer() returns false only if the listener and the connection still stand.
   listeners_.at(id).queued.push_back(*connection.setup);
-  reactor_.set(connection.setup->alarm, Clock::now() + limits_.queue_time, connection.token());
+  reactor_.set(connection.setup->timer, Clock::now() + limits_.queue_time, connection.token());
 }
 
 // Gives the request to the sink. False means that it has to wait for room.
-bool SocketManager::offer(ListenerId listener, Connection& connection) noexcept {
+bool SocketManager::offer(ListenerId listener, CmId& connection) noexcept {
   const ConnectionId id = connection.id;
   const Handshake& handshake = connection.setup->handshake;
   // A copy, because an answer from inside on_request may free the handshake.
@@ -206,15 +206,15 @@ bool SocketManager::offer(ListenerId listener, Connection& connection) noexcept 
   const PrivateData sent = handshake.peer_data();
   std::copy(sent.begin(), sent.end(), data.begin());
 
-  connection.sink_knows = true;
-  connection.setup->alarm.cancel();
+  connection.known_to_sink = true;
+  connection.setup->timer.cancel();
   const Admission admission =
       sink_.on_request({listener, id, handshake.peer_header().qp.type, connection.peer,
                         PrivateData(data).first(sent.size()),
                         wire::max_private_data(handshake.peer_header().version)});
-  Connection* waiting = find(id);
+  CmId* waiting = find(id);
   if (admission == Admission::taken || waiting == nullptr) return true;
-  waiting->sink_knows = false;
+  waiting->known_to_sink = false;
   if (admission == Admission::later && listeners_.contains(listener)) return false;
   refuse(*waiting, wire::Reason::declined);
   return true;
@@ -225,25 +225,25 @@ void SocketManager::offer_queued(ListenerId id) noexcept {
     Listener& listener = found->second;
     if (!listener.queued.empty()) {
       Setup& setup = listener.queued.front();
-      Connection& connection = *find(setup.id);
-      const Clock::time_point deadline = setup.alarm.when;
+      CmId& connection = *find(setup.id);
+      const Clock::time_point deadline = setup.timer.when;
       setup.unlink();
       if (offer(id, connection)) continue;
       listener.queued.push_front(setup);
-      reactor_.set(setup.alarm, deadline, connection.token());
+      reactor_.set(setup.timer, deadline, connection.token());
     }
     return watch_port(ports_.find(listener.port)->second);
   }
 }
 
-void SocketManager::refuse(Connection& connection, wire::Reason reason) noexcept {
+void SocketManager::refuse(CmId& connection, wire::Reason reason) noexcept {
   connection.setup->handshake.refuse(reason);
   finish(connection, connection.setup->handshake.failure());
 }
 
-SocketManager::Connection& SocketManager::unanswered(ConnectionId request) {
-  Connection* connection = find(request);
-  if (connection == nullptr || !connection->sink_knows || !connection->setup ||
+SocketManager::CmId& SocketManager::unanswered(ConnectionId request) {
+  CmId* connection = find(request);
+  if (connection == nullptr || !connection->known_to_sink || !connection->setup ||
       connection->setup->handshake.stage() != Stage::awaiting_answer) {
     throw socket_failure(ENOTCONN, "the requester has left, or already has its answer");
   }
@@ -251,7 +251,7 @@ SocketManager::Connection& SocketManager::unanswered(ConnectionId request) {
 }
 
 void SocketManager::accept(ConnectionId request, QueuePair& queue_pair, PrivateData private_data) {
-  Connection& connection = unanswered(request);
+  CmId& connection = unanswered(request);
   Setup& setup = *connection.setup;
   setup.handshake.check_accept(queue_pair, private_data);
   try {
@@ -270,11 +270,11 @@ void SocketManager::accept(ConnectionId request, QueuePair& queue_pair, PrivateD
                                      .peer_done = true});
   }
   awaiting_ready_.push_back(setup);
-  reactor_.set(setup.alarm, Clock::now() + limits_.ready_time, connection.token());
+  reactor_.set(setup.timer, Clock::now() + limits_.ready_time, connection.token());
 }
 
 void SocketManager::reject(ConnectionId request, PrivateData private_data) {
-  Connection& connection = unanswered(request);
+  CmId& connection = unanswered(request);
   connection.setup->handshake.check_reject(private_data);
   connection.setup->handshake.reject(private_data);
   discard(connection);

@@ -1,13 +1,26 @@
-// Over-aligned operator new on plain malloc. libstdc++'s calls aligned_alloc, which a replacement
-// allocator may lack: the block then comes from glibc and goes to a free that does not know it.
-//
-//   | padding | what malloc returned | the object, aligned |
+// The parts of operator new and delete that our copy of libstdc++ must not provide.
 #include <cstdlib>
 #include <memory>
 #include <new>
 
+#include "base/allocator_hook.hpp"
 #include "base/checkers.hpp"
 
+// NOLINTNEXTLINE(misc-new-delete-overloads, cert-dcl54-cpp): libstdc++'s new calls malloc
+void operator delete(void* object) noexcept {
+  const bool was_inside = dapple::inside_programs_free;
+  dapple::inside_programs_free = true;
+  std::free(object);
+  dapple::inside_programs_free = was_inside;
+}
+
+// NOLINTNEXTLINE(misc-new-delete-overloads, cert-dcl54-cpp): likewise
+void operator delete(void* object, std::size_t /*size*/) noexcept { ::operator delete(object); }
+
+// libstdc++'s calls aligned_alloc, which a replacement allocator may lack: the block then comes
+// from glibc, and goes to a free that does not know it. Ours takes a larger plain block.
+//
+//   | padding | the block's address | the object, aligned |
 void* operator new(std::size_t size, std::align_val_t alignment) {
   const auto boundary = static_cast<std::size_t>(alignment);
   std::size_t space = 0;

@@ -4,7 +4,7 @@
 #include "fixture.hpp"
 
 namespace dapple::cm::test {
-BOOST_AUTO_TEST_SUITE(dialing_tests)
+BOOST_AUTO_TEST_SUITE(active_tests)
 
 struct Scripted {
   explicit Scripted(const Limits& limits = {}, const Options& options = {loopback()})
@@ -36,7 +36,7 @@ BOOST_FIXTURE_TEST_CASE(a_stock_accept_may_be_split_at_any_byte, Scripted) {
     BOOST_TEST(event.data == "welcome");
     // The farewell can follow the ready message only if that was sent before the sink heard.
     client.close(event.connection);
-    BOOST_TEST(peer.receive_all() == kStockReady + kFarewellBytes);
+    BOOST_TEST(peer.receive_all() == kStockReady + kDisconnectBytes);
   }
 }
 
@@ -51,7 +51,7 @@ BOOST_FIXTURE_TEST_CASE(a_listener_that_dies_at_any_byte_is_a_refusal, Scripted)
 
 BOOST_FIXTURE_TEST_CASE(bytes_after_an_accept_are_a_disconnect, Scripted) {
   const RawSocket peer = connect();
-  peer.send(stock_message(kAccept) + kFarewellBytes);
+  peer.send(stock_message(kAccept) + kDisconnectBytes);
   client.established();
   client.ended(Ending::disconnected);
 }
@@ -115,7 +115,7 @@ BOOST_AUTO_TEST_CASE(half_a_reply_has_a_deadline_even_with_no_timeout) {
 }
 
 BOOST_AUTO_TEST_CASE(a_host_that_does_not_answer_is_unreachable, *needs_socket_filters()) {
-  Scripted scripted({.dial_time = 200ms});
+  Scripted scripted({.connect_time = 200ms});
   BOOST_REQUIRE(scripted.listener.fall_silent());
   for (const Timeout timeout : {Timeout(20ms), Timeout()}) {
     scripted.client.connect(scripted.qp, scripted.qualifier, "", timeout);

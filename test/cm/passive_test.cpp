@@ -9,7 +9,7 @@
 #include "fixture.hpp"
 
 namespace dapple::cm::test {
-BOOST_AUTO_TEST_SUITE(listening_tests)
+BOOST_AUTO_TEST_SUITE(passive_tests)
 
 struct Listening : Pair {
   using Pair::Pair;
@@ -225,7 +225,7 @@ BOOST_FIXTURE_TEST_CASE(ready_messages_are_reported_before_a_disconnect, Listeni
   peers[0].send(kStockReady);
   server.established();
   server.call([&](Manager&) {
-    peers[0].send(kFarewellBytes);
+    peers[0].send(kDisconnectBytes);
     std::this_thread::sleep_for(50ms);
     for (std::size_t at = 1; at < peers.size(); ++at) peers[at].send(kStockReady);
   });

@@ -25,20 +25,20 @@ ConnectionId SocketManager::connect(QueuePair& queue_pair, const Address& peer, 
                                     PrivateData private_data,
                                     std::optional<std::chrono::microseconds> timeout) {
   const Ports ports = ports_of(service);
-  Connection& connection = add_connection(Role::requester, dialable(peer, options_.local_address));
+  CmId& connection = add_connection(Role::requester, connect_address(peer, options_.local_address));
   connection.service = service;
-  connection.sink_knows = true;
+  connection.known_to_sink = true;
   try {
     connection.setup = std::make_unique<Setup>(connection.id, options_.kind, queue_pair, service,
                                                private_data, static_cast<std::uint32_t>(random_()));
     const Clock::time_point now = Clock::now();
     // The fallback goes first: a privileged port is the likelier to belong to some other daemon.
-    connection.setup->dial = {.ports = ports,
-                              .on_fallback = ports.fallback.has_value(),
-                              .pause = kFirstRetryPause,
-                              .retry_until = now + limits_.retry_time,
-                              .expiry = expiry_of(timeout, now)};
-    dial(connection);
+    connection.setup->attempts = {.ports = ports,
+                                  .on_fallback = ports.fallback.has_value(),
+                                  .pause = kFirstRetryPause,
+                                  .retry_until = now + limits_.retry_time,
+                                  .expiry = expiry_of(timeout, now)};
+    attempt_connect(connection);
   } catch (...) {
     discard(connection);
     throw;
@@ -47,23 +47,23 @@ ConnectionId SocketManager::connect(QueuePair& queue_pair, const Address& peer, 
 }
 
 // Makes one attempt. Nothing from here to retry() calls the sink, so it runs on either thread.
-void SocketManager::dial(Connection& connection) {
+void SocketManager::attempt_connect(CmId& connection) {
   Setup& setup = *connection.setup;
-  const Ports& ports = setup.dial.ports;
+  const Ports& ports = setup.attempts.ports;
   connection.peer = connection.peer.with_port(
-      setup.dial.on_fallback ? ports.fallback.value_or(ports.first) : ports.first);
+      setup.attempts.on_fallback ? ports.fallback.value_or(ports.first) : ports.first);
   connection.socket = Socket::open(connection.peer.family());
   const int error = connection.socket.start_connect(options_.local_address, connection.peer);
-  if (error != 0) return dial_failed(connection, error);
+  if (error != 0) return attempt_failed(connection, error);
   send_request(connection);
   if (setup.handshake.stage() == Stage::unsent && connection.socket.descriptor() >= 0) {
-    reactor_.set(setup.alarm, std::min(setup.dial.expiry, Clock::now() + limits_.dial_time),
+    reactor_.set(setup.timer, std::min(setup.attempts.expiry, Clock::now() + limits_.connect_time),
                  connection.token());
   }
 }
 
 // Sending at once saves a wake-up whenever the connect has already completed, as on one host.
-void SocketManager::send_request(Connection& connection) {
+void SocketManager::send_request(CmId& connection) {
   Setup& setup = *connection.setup;
   const Address local = connection.socket.local_address();
   connection.local_port = local.port();
@@ -76,18 +76,18 @@ void SocketManager::send_request(Connection& connection) {
   const int error = connection.socket.send(setup.handshake.take_output());
   if (error != 0) {
     setup.handshake.restart();
-    return error == EAGAIN ? await(connection, Interest::write) : dial_failed(connection, error);
+    return error == EAGAIN ? await(connection, Interest::write) : attempt_failed(connection, error);
   }
   connection.socket.tune(options_.peer_timeout);
   await(connection, Interest::read);
-  setup.alarm.cancel();
-  if (setup.dial.expiry != Clock::time_point::max()) {
-    reactor_.set(setup.alarm, setup.dial.expiry, connection.token());
+  setup.timer.cancel();
+  if (setup.attempts.expiry != Clock::time_point::max()) {
+    reactor_.set(setup.timer, setup.attempts.expiry, connection.token());
   }
 }
 
 // The request has not been sent, so another attempt cannot duplicate it.
-void SocketManager::dial_failed(Connection& connection, int error) {
+void SocketManager::attempt_failed(CmId& connection, int error) {
   if (error == ECONNREFUSED || is_hang_up(error)) return retry(connection, kNobodyListens);
   if (is_shortage(error)) throw socket_failure(error, "connect to " + to_string(connection.peer));
   const bool out_of_ports = error == EADDRNOTAVAIL || error == EADDRINUSE;
@@ -106,25 +106,25 @@ void SocketManager::dial_failed(Connection& connection, int error) {
 }
 
 // Schedules the next attempt, or ends with `failure` if it is too late for one.
-void SocketManager::retry(Connection& connection, const Failure& failure) noexcept {
+void SocketManager::retry(CmId& connection, const Failure& failure) noexcept {
   Setup& setup = *connection.setup;
-  Dial& dial = setup.dial;
+  Attempts& attempts = setup.attempts;
   const Clock::time_point now = Clock::now();
-  const bool other_port_is_next = dial.on_fallback;
-  const Clock::time_point next = other_port_is_next ? now : now + dial.pause;
-  if (next >= dial.expiry || (now >= dial.retry_until && !other_port_is_next)) {
+  const bool other_port_is_next = attempts.on_fallback;
+  const Clock::time_point next = other_port_is_next ? now : now + attempts.pause;
+  if (next >= attempts.expiry || (now >= attempts.retry_until && !other_port_is_next)) {
     return finish_later(connection, failure);
   }
   hang_up(connection, true);
   setup.handshake.restart();
-  dial.turned_away = true;
-  dial.on_fallback = dial.ports.fallback.has_value() && !dial.on_fallback;
+  attempts.was_refused = true;
+  attempts.on_fallback = attempts.ports.fallback.has_value() && !attempts.on_fallback;
   if (!other_port_is_next)
-    dial.pause = std::min<Clock::duration>(dial.pause * 2, kLongestRetryPause);
-  reactor_.set(setup.alarm, next, connection.token());
+    attempts.pause = std::min<Clock::duration>(attempts.pause * 2, kLongestRetryPause);
+  reactor_.set(setup.timer, next, connection.token());
 }
 
-void SocketManager::expire_requester(Connection& connection) {
+void SocketManager::expire_requester(CmId& connection) {
   const Setup& setup = *connection.setup;
   if (setup.handshake.stage() == Stage::awaiting_reply) {
     return finish(connection, {.ending = Ending::timed_out,
@@ -133,8 +133,8 @@ void SocketManager::expire_requester(Connection& connection) {
                                             : "the peer neither accepted nor rejected in time"});
   }
   const bool pausing = connection.socket.descriptor() < 0;
-  if (pausing && Clock::now() < setup.dial.expiry) return dial(connection);
-  if (setup.dial.turned_away) return finish(connection, kNobodyListens);
+  if (pausing && Clock::now() < setup.attempts.expiry) return attempt_connect(connection);
+  if (setup.attempts.was_refused) return finish(connection, kNobodyListens);
   finish(connection,
          {.ending = Ending::unreachable,
           .cause = "the peer's host did not answer in time; a firewall may block the port",
