@@ -157,7 +157,7 @@ const char* subtype_name(DAT_UINT32 subtype) {
 // Both strings are always set, because programs print them without checking.
 DAT_RETURN dat_strerror(DAT_RETURN code, const char** type, const char** subtype) {
   using namespace dapple::dat;
-  if (type == nullptr) return failure(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
+  if (type == nullptr) return dapple::failure(DAT_INVALID_PARAMETER, DAT_INVALID_ARG2);
   const char* major = type_name(DAT_GET_TYPE(code));
   const char* minor = subtype_name(DAT_GET_SUBTYPE(code));
   *type = major != nullptr ? major : "unknown error";

@@ -123,7 +123,7 @@ class Doctor(ToolTest):
         self.expect(self.findings("adapter", env=conf), "warning", "1 of the 2", "dapple conf")
 
     def test_bad_variable(self) -> None:
-        findings = self.findings("adapter", env={"DAPL_IB_SL": "99"}, status=1)
+        findings = self.findings("adapter", env={"DAPL_IB_SL": "high"}, status=1)
         self.assertEqual(findings[0]["verdict"], "failure")
         self.assertIn("DAPL_IB_SL", findings[0]["detail"])
 

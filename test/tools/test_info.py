@@ -90,7 +90,7 @@ class Conf(ToolTest):
         self.assertTrue(self.json("info", "dapple-soft", env=stock)["adapters"][0]["opens"])
 
     def test_fails_when_nothing_works(self) -> None:
-        result = self.dapple("conf", env={"DAPL_IB_SL": "99"}, status=1)
+        result = self.dapple("conf", env={"DAPL_IB_SL": "high"}, status=1)
         self.assertIn("# Not working", result.stdout)
         self.assertIn("DAPL_IB_SL", result.stdout)
 
