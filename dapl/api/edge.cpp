@@ -42,7 +42,7 @@ DAT_RETURN reject_call_from_hook() noexcept {
 
 DAT_RETURN report(std::string_view call, const std::exception& error,
                   std::string_view subject) noexcept {
-  if (const auto* refusal = dynamic_cast<const core::StatusError*>(&error)) return refusal->code();
+  if (const auto* status = dynamic_cast<const core::StatusError*>(&error)) return status->code();
   DAT_RETURN code = failure(DAT_INTERNAL_ERROR);
   const char* cause = error.what();
   if (const auto* known = dynamic_cast<const Error*>(&error)) {

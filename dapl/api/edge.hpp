@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "base/allocator_hook.hpp"
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 #include "core/object.hpp"
 #include "core/waiter.hpp"
 

@@ -8,11 +8,11 @@ namespace {
 
 using core::Adapter;
 using core::Endpoint;
-using core::SharedQueue;
+using core::Srq;
 
 DAT_EP_HANDLE create_endpoint(Adapter& adapter, DAT_PZ_HANDLE pz, DAT_EVD_HANDLE receives,
-                              DAT_EVD_HANDLE requests, DAT_EVD_HANDLE events,
-                              SharedQueue* shared_queue, const DAT_EP_ATTR* attributes) {
+                              DAT_EVD_HANDLE requests, DAT_EVD_HANDLE events, Srq* shared_queue,
+                              const DAT_EP_ATTR* attributes) {
   DAT_EP_PARAM handles{};
   handles.pz_handle = pz;
   handles.recv_evd_handle = receives;
@@ -41,8 +41,8 @@ DAT_RETURN ep_create_with_srq(DAT_IA_HANDLE ia, DAT_PZ_HANDLE pz, DAT_EVD_HANDLE
                               const DAT_EP_ATTR* attributes, DAT_EP_HANDLE* ep) {
   return call<Adapter>("dat_ep_create_with_srq", ia, [&](Adapter& adapter) {
     DAT_EP_HANDLE& result = required(ep, 8);
-    result = create_endpoint(adapter, pz, receives, requests, events,
-                             &adapter.get<SharedQueue>(srq), attributes);
+    result = create_endpoint(adapter, pz, receives, requests, events, &adapter.get<Srq>(srq),
+                             attributes);
   });
 }
 
@@ -102,13 +102,13 @@ DAT_RETURN srq_create(DAT_IA_HANDLE ia, DAT_PZ_HANDLE pz, DAT_SRQ_ATTR* attribut
   return call<Adapter>("dat_srq_create", ia, [&](Adapter& adapter) {
     auto& zone = adapter.get<core::ProtectionZone>(pz);
     DAT_SRQ_HANDLE& result = required(srq, 4);
-    result = adapter.make<SharedQueue>(zone, required(attributes, 3)).handle();
+    result = adapter.make<Srq>(zone, required(attributes, 3)).handle();
     adapter.count(DCNT_IA_SRQ_CREATE);
   });
 }
 
 DAT_RETURN srq_free(DAT_SRQ_HANDLE srq) {
-  return call<SharedQueue>("dat_srq_free", srq, [](SharedQueue& queue) {
+  return call<Srq>("dat_srq_free", srq, [](Srq& queue) {
     require(!queue.in_use(), bad_state(DAT_INVALID_STATE_SRQ_IN_USE));
     queue.adapter().count(DCNT_IA_SRQ_FREE);
     destroy(queue);
@@ -116,18 +116,17 @@ DAT_RETURN srq_free(DAT_SRQ_HANDLE srq) {
 }
 
 DAT_RETURN srq_query(DAT_SRQ_HANDLE srq, DAT_SRQ_PARAM_MASK mask, DAT_SRQ_PARAM* parameters) {
-  return call<SharedQueue>("dat_srq_query", srq, [&](SharedQueue& queue) {
+  return call<Srq>("dat_srq_query", srq, [&](Srq& queue) {
     query_output(bits(mask), DAT_SRQ_FIELD_ALL, parameters) = queue.query();
   });
 }
 
 DAT_RETURN srq_resize(DAT_SRQ_HANDLE srq, DAT_COUNT depth) {
-  return call<SharedQueue>("dat_srq_resize", srq, [&](SharedQueue& queue) { queue.resize(depth); });
+  return call<Srq>("dat_srq_resize", srq, [&](Srq& queue) { queue.resize(depth); });
 }
 
 DAT_RETURN srq_set_lw(DAT_SRQ_HANDLE srq, DAT_COUNT count) {
-  return call<SharedQueue>("dat_srq_set_lw", srq,
-                           [&](SharedQueue& queue) { queue.set_low_watermark(count); });
+  return call<Srq>("dat_srq_set_lw", srq, [&](Srq& queue) { queue.set_low_watermark(count); });
 }
 
 }  // namespace

@@ -19,53 +19,52 @@ DAT_RETURN evd_create(DAT_IA_HANDLE ia, DAT_COUNT length, DAT_CNO_HANDLE cno, DA
                       DAT_EVD_HANDLE* evd) {
   return call<Adapter>("dat_evd_create", ia, [&](Adapter& adapter) {
     DAT_EVD_HANDLE& result = required(evd, 5);
-    auto* notifier = adapter.get_unless_null<Cno>(cno);
-    auto& dispatcher = adapter.make<Evd>(adapter, length, bits(flags));
-    dispatcher.set_cno(notifier);
-    adapter.offer_async_evd(dispatcher);
+    auto* notifies = adapter.get_unless_null<Cno>(cno);
+    auto& object = adapter.make<Evd>(adapter, length, bits(flags));
+    object.set_cno(notifies);
+    adapter.offer_async_evd(object);
     adapter.count(DCNT_IA_EVD_CREATE);
-    result = dispatcher.handle();
+    result = object.handle();
   });
 }
 
 DAT_RETURN evd_free(DAT_EVD_HANDLE evd) {
-  return call<Evd>("dat_evd_free", evd, [&](Evd& dispatcher) {
-    require(evd != dispatcher.adapter().async_handle(), bad_state(DAT_INVALID_STATE_EVD_ASYNC));
-    require(!dispatcher.in_use(), bad_state(DAT_INVALID_STATE_EVD_IN_USE));
-    dispatcher.adapter().count(DCNT_IA_EVD_FREE);
-    destroy(dispatcher);
+  return call<Evd>("dat_evd_free", evd, [&](Evd& object) {
+    require(evd != object.adapter().async_handle(), bad_state(DAT_INVALID_STATE_EVD_ASYNC));
+    require(!object.in_use(), bad_state(DAT_INVALID_STATE_EVD_IN_USE));
+    object.adapter().count(DCNT_IA_EVD_FREE);
+    destroy(object);
   });
 }
 
 DAT_RETURN evd_query(DAT_EVD_HANDLE evd, DAT_EVD_PARAM_MASK mask, DAT_EVD_PARAM* parameters) {
-  return call<Evd>("dat_evd_query", evd, [&](Evd& dispatcher) {
-    query_output(bits(mask), DAT_EVD_FIELD_ALL, parameters) = dispatcher.query();
+  return call<Evd>("dat_evd_query", evd, [&](Evd& object) {
+    query_output(bits(mask), DAT_EVD_FIELD_ALL, parameters) = object.query();
   });
 }
 
 DAT_RETURN evd_modify_cno(DAT_EVD_HANDLE evd, DAT_CNO_HANDLE cno) {
-  return call<Evd>("dat_evd_modify_cno", evd, [&](Evd& dispatcher) {
-    dispatcher.set_cno(dispatcher.get_unless_null<Cno>(cno));
-  });
+  return call<Evd>("dat_evd_modify_cno", evd,
+                   [&](Evd& object) { object.set_cno(object.get_unless_null<Cno>(cno)); });
 }
 
 template <void (Evd::*kSet)(bool) noexcept, bool kValue>
 DAT_RETURN evd_set(DAT_EVD_HANDLE evd) {
-  return fast_call<Evd>(evd, [](Evd& dispatcher) {
-    (dispatcher.*kSet)(kValue);
+  return fast_call<Evd>(evd, [](Evd& object) {
+    (object.*kSet)(kValue);
     return kSuccess;
   });
 }
 
 DAT_RETURN evd_resize(DAT_EVD_HANDLE evd, DAT_COUNT length) {
-  return call<Evd>("dat_evd_resize", evd, [&](Evd& dispatcher) { dispatcher.resize(length); });
+  return call<Evd>("dat_evd_resize", evd, [&](Evd& object) { object.resize(length); });
 }
 
 DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
   try {
-    return fast_call<Evd>(evd, [&](Evd& dispatcher) {
+    return fast_call<Evd>(evd, [&](Evd& object) {
       require(bits(required(event, 2).event_number) == DAT_SOFTWARE_EVENT, bad_argument(2));
-      dispatcher.post_software_event(event->event_data.software_event_data.pointer);
+      object.post_software_event(event->event_data.software_event_data.pointer);
       return kSuccess;
     });
   } catch (const std::exception& error) {
@@ -74,9 +73,9 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
 }
 
 // Ends a dequeue that found nothing. With more processes than cores, the peer may need this one.
-[[gnu::noinline]] DAT_RETURN leave_empty(Evd& dispatcher, DAT_RETURN status) noexcept {
-  const bool should_yield = dispatcher.note_empty();
-  dispatcher.lock().unlock();
+[[gnu::noinline]] DAT_RETURN leave_empty(Evd& object, DAT_RETURN status) noexcept {
+  const bool should_yield = object.note_empty();
+  object.lock().unlock();
   if (should_yield) ::sched_yield();
   return status;
 }
@@ -87,9 +86,9 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
     slot.lock.unlock();
     return bad_handle(Evd::kBadHandle);
   }
-  auto& dispatcher = static_cast<Evd&>(*slot.object);
-  const DAT_RETURN status = event == nullptr ? bad_argument(2) : dispatcher.dequeue(*event);
-  if (DAT_GET_TYPE(status) == DAT_QUEUE_EMPTY) return leave_empty(dispatcher, status);
+  auto& object = static_cast<Evd&>(*slot.object);
+  const DAT_RETURN status = event == nullptr ? bad_argument(2) : object.dequeue(*event);
+  if (DAT_GET_TYPE(status) == DAT_QUEUE_EMPTY) return leave_empty(object, status);
   slot.lock.unlock();
   return status;
 }
@@ -103,20 +102,20 @@ DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
   if (!slot_of(evd).lock.try_lock()) [[unlikely]] {
     return dequeue_contended(evd, event);
   }
-  Evd* dispatcher = slot_of(evd).completions;
-  if (dispatcher == nullptr || event == nullptr) [[unlikely]] {
+  Evd* object = slot_of(evd).completions;
+  if (object == nullptr || event == nullptr) [[unlikely]] {
     return dequeue_entered(evd, event);
   }
   // Programs compare this answer with the bare type.
-  if (!dispatcher->dequeue_completion(*event)) return leave_empty(*dispatcher, DAT_QUEUE_EMPTY);
+  if (!object->dequeue_completion(*event)) return leave_empty(*object, DAT_QUEUE_EMPTY);
   slot_of(evd).lock.unlock();
   return kSuccess;
 }
 
 DAT_RETURN evd_wait(DAT_EVD_HANDLE evd, DAT_TIMEOUT timeout, DAT_COUNT threshold, DAT_EVENT* event,
                     DAT_COUNT* more) {
-  return fast_call<Evd>(evd, [&](Evd& dispatcher) {
-    return event == nullptr ? bad_argument(4) : dispatcher.wait(timeout, threshold, *event, more);
+  return fast_call<Evd>(evd, [&](Evd& object) {
+    return event == nullptr ? bad_argument(4) : object.wait(timeout, threshold, *event, more);
   });
 }
 
@@ -131,32 +130,32 @@ DAT_RETURN cno_fd_create(DAT_IA_HANDLE ia, DAT_FD* descriptor, DAT_CNO_HANDLE* c
   return call<Adapter>("dat_cno_fd_create", ia, [&](Adapter& adapter) {
     DAT_FD& descriptor_result = required(descriptor, 2);
     DAT_CNO_HANDLE& result = required(cno, 3);
-    const auto& notifier = adapter.make<Cno>(adapter, Cno::WithDescriptor{});
-    descriptor_result = notifier.query().proxy.fd;
-    result = notifier.handle();
+    const auto& object = adapter.make<Cno>(adapter, Cno::WithDescriptor{});
+    descriptor_result = object.query().proxy.fd;
+    result = object.handle();
   });
 }
 
 DAT_RETURN cno_free(DAT_CNO_HANDLE cno) {
-  return call<Cno>("dat_cno_free", cno, [](Cno& notifier) {
-    require(!notifier.has_evds(), bad_state(DAT_INVALID_STATE_CNO_IN_USE));
-    destroy(notifier);
+  return call<Cno>("dat_cno_free", cno, [](Cno& object) {
+    require(!object.has_evds(), bad_state(DAT_INVALID_STATE_CNO_IN_USE));
+    destroy(object);
   });
 }
 
 DAT_RETURN cno_modify_agent(DAT_CNO_HANDLE cno, DAT_OS_WAIT_PROXY_AGENT agent) {
-  return call<Cno>("dat_cno_modify_agent", cno, [&](Cno& notifier) { notifier.set_agent(agent); });
+  return call<Cno>("dat_cno_modify_agent", cno, [&](Cno& object) { object.set_agent(agent); });
 }
 
 DAT_RETURN cno_query(DAT_CNO_HANDLE cno, DAT_CNO_PARAM_MASK mask, DAT_CNO_PARAM* parameters) {
-  return call<Cno>("dat_cno_query", cno, [&](Cno& notifier) {
-    query_output(bits(mask), kAllCnoFields, parameters) = notifier.query();
+  return call<Cno>("dat_cno_query", cno, [&](Cno& object) {
+    query_output(bits(mask), kAllCnoFields, parameters) = object.query();
   });
 }
 
 DAT_RETURN cno_wait(DAT_CNO_HANDLE cno, DAT_TIMEOUT timeout, DAT_EVD_HANDLE* evd) {
-  return fast_call<Cno>(cno, [&](Cno& notifier) {
-    return evd == nullptr ? bad_argument(3) : notifier.wait(timeout, *evd);
+  return fast_call<Cno>(cno, [&](Cno& object) {
+    return evd == nullptr ? bad_argument(3) : object.wait(timeout, *evd);
   });
 }
 

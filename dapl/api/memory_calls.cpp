@@ -12,9 +12,9 @@ namespace dapple::api {
 namespace {
 
 using core::Adapter;
+using core::Lmr;
 using core::ProtectionZone;
-using core::Region;
-using core::Window;
+using core::Rmr;
 
 DAT_RETURN pz_create(DAT_IA_HANDLE ia, DAT_PZ_HANDLE* pz) {
   return call<Adapter>("dat_pz_create", ia, [&](Adapter& adapter) {
@@ -51,7 +51,7 @@ DAT_RETURN lmr_create(DAT_IA_HANDLE ia, DAT_MEM_TYPE type, DAT_REGION_DESCRIPTIO
     auto& zone = adapter.get<ProtectionZone>(pz);
     require_virtual_addresses(bits(va_type), 7);
     DAT_LMR_HANDLE& result = required(lmr, 8);
-    const auto& region = Region::create(zone, {bits(type), description, length, bits(privileges)});
+    const auto& region = Lmr::create(zone, {bits(type), description, length, bits(privileges)});
     adapter.count(DCNT_IA_LMR_CREATE);
     const DAT_LMR_PARAM parameters = region.query();
     if (bits(type) == DAT_MEM_TYPE_VIRTUAL && (bits(privileges) & DAT_MEM_PRIV_WRITE_FLAG) != 0) {
@@ -66,13 +66,13 @@ DAT_RETURN lmr_create(DAT_IA_HANDLE ia, DAT_MEM_TYPE type, DAT_REGION_DESCRIPTIO
 }
 
 DAT_RETURN lmr_query(DAT_LMR_HANDLE lmr, DAT_LMR_PARAM_MASK mask, DAT_LMR_PARAM* parameters) {
-  return call<Region>("dat_lmr_query", lmr, [&](Region& region) {
+  return call<Lmr>("dat_lmr_query", lmr, [&](Lmr& region) {
     query_output(bits(mask), DAT_LMR_FIELD_ALL, parameters) = region.query();
   });
 }
 
 DAT_RETURN lmr_free(DAT_LMR_HANDLE lmr) {
-  return call<Region>("dat_lmr_free", lmr, [](Region& region) {
+  return call<Lmr>("dat_lmr_free", lmr, [](Lmr& region) {
     require(!region.in_use(), bad_state(DAT_INVALID_STATE_LMR_IN_USE));
     region.adapter().count(DCNT_IA_LMR_FREE);
     destroy(region);
@@ -84,7 +84,7 @@ DAT_RETURN lmr_sync(DAT_IA_HANDLE ia, const DAT_LMR_TRIPLET* segments, DAT_VLEN 
   return call<Adapter>("dat_lmr_sync", ia, [&](Adapter& adapter) {
     require(segments != nullptr || count == 0, bad_argument(2));
     for (const DAT_LMR_TRIPLET& segment : std::span(segments, count)) {
-      const Region* region = adapter.memory().find_region(segment.lmr_context);
+      const Lmr* region = adapter.memory().find_lmr(segment.lmr_context);
       require(
           region != nullptr && region->contains(segment.virtual_address, segment.segment_length),
           bad_argument(2));
@@ -96,13 +96,13 @@ template <device::WindowScope kScope>
 DAT_RETURN rmr_create(DAT_PZ_HANDLE pz, DAT_RMR_HANDLE* rmr) {
   return call<ProtectionZone>("dat_rmr_create", pz, [&](ProtectionZone& zone) {
     DAT_RMR_HANDLE& result = required(rmr, 2);
-    result = zone.adapter().make<Window>(zone, kScope).handle();
+    result = zone.adapter().make<Rmr>(zone, kScope).handle();
     zone.adapter().count(DCNT_IA_RMR_CREATE);
   });
 }
 
 DAT_RETURN rmr_query(DAT_RMR_HANDLE rmr, DAT_RMR_PARAM_MASK mask, DAT_RMR_PARAM* parameters) {
-  return call<Window>("dat_rmr_query", rmr, [&](Window& window) {
+  return call<Rmr>("dat_rmr_query", rmr, [&](Rmr& window) {
     query_output(bits(mask), DAT_RMR_FIELD_ALL, parameters) = window.query();
   });
 }
@@ -110,9 +110,9 @@ DAT_RETURN rmr_query(DAT_RMR_HANDLE rmr, DAT_RMR_PARAM_MASK mask, DAT_RMR_PARAM*
 DAT_RETURN rmr_bind(DAT_RMR_HANDLE rmr, DAT_LMR_HANDLE lmr, const DAT_LMR_TRIPLET* target,
                     DAT_MEM_PRIV_FLAGS privileges, DAT_VA_TYPE va_type, DAT_EP_HANDLE ep,
                     DAT_RMR_COOKIE cookie, DAT_COMPLETION_FLAGS flags, DAT_RMR_CONTEXT* context) {
-  return call<Window>("dat_rmr_bind", rmr, [&](Window& window) {
+  return call<Rmr>("dat_rmr_bind", rmr, [&](Rmr& window) {
     const DAT_LMR_TRIPLET& range = required(target, 3);
-    auto* region = range.segment_length == 0 ? nullptr : window.get_unless_null<Region>(lmr);
+    auto* region = range.segment_length == 0 ? nullptr : window.get_unless_null<Lmr>(lmr);
     require_virtual_addresses(bits(va_type), 5);
     store_if_wanted(context,
                     window.bind(region, range, bits(privileges), window.get<core::Endpoint>(ep),
@@ -121,7 +121,7 @@ DAT_RETURN rmr_bind(DAT_RMR_HANDLE rmr, DAT_LMR_HANDLE lmr, const DAT_LMR_TRIPLE
 }
 
 DAT_RETURN rmr_free(DAT_RMR_HANDLE rmr) {
-  return call<Window>("dat_rmr_free", rmr, [](Window& window) {
+  return call<Rmr>("dat_rmr_free", rmr, [](Rmr& window) {
     window.adapter().count(DCNT_IA_RMR_FREE);
     destroy(window);
   });

@@ -179,7 +179,7 @@ DAT_RETURN ep_post_rdma_read_to_rmr(DAT_EP_HANDLE ep, const DAT_RMR_TRIPLET* loc
 
 DAT_RETURN srq_post_recv(DAT_SRQ_HANDLE srq, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
                          DAT_DTO_COOKIE cookie) noexcept {
-  return fast_call<core::SharedQueue>(srq, [&](core::SharedQueue& queue) {
+  return fast_call<core::Srq>(srq, [&](core::Srq& queue) {
     return queue.post_receive(segments, static_cast<std::uint32_t>(count), cookie.as_64);
   });
 }

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstring>
 
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 #include "core/pz.hpp"
 
 namespace dapple::core {

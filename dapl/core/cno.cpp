@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 

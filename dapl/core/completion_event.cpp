@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "base/unlocked.hpp"
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 #include "core/rmr.hpp"
 
 namespace dapple::core {
@@ -59,7 +59,7 @@ void finish_invalidation(const Evd& evd, std::uint32_t key) {
   Object* adapter = enter_control(ia, Kind::ia);
   if (adapter == nullptr) return;
   const std::lock_guard guard(adapter->control_lock(), std::adopt_lock);
-  if (Window* window = adapter->adapter().memory().find_window(key)) window->note_invalidated();
+  if (Rmr* window = adapter->adapter().memory().find_rmr(key)) window->note_invalidated();
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include <system_error>
 
-#include "core/adapter.hpp"
 #include "core/ep.hpp"
+#include "core/ia.hpp"
 #include "core/sp.hpp"
 
 namespace dapple::core {

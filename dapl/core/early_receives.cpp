@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 namespace {

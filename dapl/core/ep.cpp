@@ -4,10 +4,10 @@
 #include <system_error>
 
 #include "base/log.hpp"
-#include "core/adapter.hpp"
 #include "core/cr.hpp"
 #include "core/ep_rc.hpp"
 #include "core/ep_ud.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 

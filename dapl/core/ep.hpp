@@ -35,9 +35,7 @@ class alignas(64) Endpoint final : public Object, private device::QueuePairObser
   [[nodiscard]] bool is_datagram() const noexcept { return datagram_; }
 
   [[nodiscard]] const ProtectionZone* zone() const noexcept { return setup_.zone.get(); }
-  [[nodiscard]] const SharedQueue* shared_queue() const noexcept {
-    return setup_.shared_queue.get();
-  }
+  [[nodiscard]] const Srq* shared_queue() const noexcept { return setup_.shared_queue.get(); }
   [[nodiscard]] bool waits_for_solicited() const noexcept {
     return (bits(setup_.attributes.recv_completion_flags) & DAT_COMPLETION_SOLICITED_WAIT_FLAG) !=
            0;

@@ -1,7 +1,7 @@
 #include "core/ep_rc.hpp"
 
 #include "base/assert.hpp"
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 

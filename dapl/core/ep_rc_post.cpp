@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/adapter.hpp"
 #include "core/ep_rc.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 namespace {

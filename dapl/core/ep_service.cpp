@@ -1,6 +1,6 @@
 #include "core/ep_service.hpp"
 
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 namespace {

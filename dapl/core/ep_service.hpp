@@ -23,7 +23,7 @@ class Connection final : public CmId, public Link<Connection> {
   [[nodiscard]] bool is_requester() const noexcept { return role_ == cm::Role::requester; }
   // The peer's.
   [[nodiscard]] const std::shared_ptr<PrivateBuffer>& private_data() const { return private_data_; }
-  [[nodiscard]] Notices& spare_events() noexcept { return spare_events_; }
+  [[nodiscard]] QueuedEvents& spare_events() noexcept { return spare_events_; }
 
   // The standard's event for a handshake that failed for this reason.
   [[nodiscard]] DAT_EVENT_NUMBER failure_event(cm::Ending reason) const noexcept;
@@ -39,7 +39,7 @@ class Connection final : public CmId, public Link<Connection> {
   Service& service_;
   const cm::Role role_;
   std::shared_ptr<PrivateBuffer> private_data_ = std::make_shared<PrivateBuffer>();
-  Notices spare_events_;
+  QueuedEvents spare_events_;
 };
 
 class Service {

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <tuple>
 
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 namespace {

@@ -54,7 +54,7 @@ struct EndpointSetup {
   Use<Evd> receives;
   Use<Evd> requests;
   EventTarget events;
-  Use<SharedQueue> shared_queue;
+  Use<Srq> shared_queue;
   DAT_EP_ATTR attributes{};
 
  private:

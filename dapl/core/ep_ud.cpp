@@ -1,7 +1,7 @@
 #include "core/ep_ud.hpp"
 
 #include "base/log.hpp"
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 #include "core/inline_payload.hpp"
 
 namespace dapple::core {

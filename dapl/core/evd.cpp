@@ -3,11 +3,11 @@
 #include <new>
 
 #include "base/log.hpp"
-#include "core/adapter.hpp"
 #include "core/cno.hpp"
 #include "core/completion_event.hpp"
 #include "core/cr.hpp"
 #include "core/ep.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 namespace {
@@ -48,13 +48,13 @@ Evd::~Evd() {
   set_cno(nullptr);
   queue_.reset();
   // Nobody can answer a request whose event was never taken.
-  for (const QueuedEvent& notice : events_) {
-    const DAT_EVENT_NUMBER number = notice.event.event_number;
+  for (const QueuedEvent& queued : events_) {
+    const DAT_EVENT_NUMBER number = queued.event.event_number;
     if (number != DAT_CONNECTION_REQUEST_EVENT &&
         number != event_number(DAT_IB_UD_CONNECTION_REQUEST_EVENT)) {
       continue;
     }
-    DAT_CR_HANDLE handle = notice.event.event_data.cr_arrival_event_data.cr_handle;
+    DAT_CR_HANDLE handle = queued.event.event_data.cr_arrival_event_data.cr_handle;
     if (auto* request = live<ConnectionRequest>(handle)) destroy(*request);
   }
 }
@@ -156,12 +156,12 @@ void Evd::run_deferred() noexcept {
   }
 }
 
-void Evd::post(const QueuedEvent& notice, Notices* spare) noexcept {
+void Evd::post(const QueuedEvent& queued, QueuedEvents* spare) noexcept {
   const DomainGuard guard(domain());
-  add(notice, spare);
+  add(queued, spare);
 }
 
-void Evd::add(const QueuedEvent& notice, Notices* spare) noexcept {
+void Evd::add(const QueuedEvent& queued, QueuedEvents* spare) noexcept {
   try {
     if (events_.size() >= static_cast<std::size_t>(kMaxQueueLength)) throw std::bad_alloc();
     if (spare != nullptr && !spare->empty()) {
@@ -174,10 +174,10 @@ void Evd::add(const QueuedEvent& notice, Notices* spare) noexcept {
     report_overflow();
     return;
   }
-  QueuedEvent& added = events_.back() = notice;
+  QueuedEvent& added = events_.back() = queued;
   added.event.evd_handle = handle();
   added.completions_before = tail_;
-  if (notice.private_data) ++counters_[DCNT_EVD_CONN_CALLBACK];
+  if (queued.private_data) ++counters_[DCNT_EVD_CONN_CALLBACK];
   retune();
   if (size() > length_) report_overflow();
   notify();
@@ -186,11 +186,11 @@ void Evd::add(const QueuedEvent& notice, Notices* spare) noexcept {
 void Evd::post_software_event(void* pointer) {
   require(takes(DAT_EVD_SOFTWARE_FLAG), bad_argument(1));
   require(!full(), failure(DAT_QUEUE_FULL));
-  Notices node(1);
-  QueuedEvent notice;
-  notice.event.event_number = DAT_SOFTWARE_EVENT;
-  notice.event.event_data.software_event_data.pointer = pointer;
-  add(notice, &node);
+  QueuedEvents node(1);
+  QueuedEvent queued;
+  queued.event.event_number = DAT_SOFTWARE_EVENT;
+  queued.event.event_data.software_event_data.pointer = pointer;
+  add(queued, &node);
 }
 
 void Evd::take(DAT_EVENT& event) noexcept {
@@ -380,16 +380,17 @@ EventTarget::EventTarget(const Adapter& adapter, DAT_EVD_HANDLE handle, DAT_EVD_
           bad_handle(bad));
 }
 
-void EventTarget::post(Adapter& adapter, const QueuedEvent& notice, Notices* spare) const noexcept {
+void EventTarget::post(Adapter& adapter, const QueuedEvent& queued,
+                       QueuedEvents* spare) const noexcept {
   if (local_) {
-    local_->post(notice, spare);
+    local_->post(queued, spare);
   } else if (handle_ != nullptr) {
     try {
-      adapter.control().call_unlocked([handle = handle_, notice] {
+      adapter.control().call_unlocked([handle = handle_, queued] {
         Object* foreign = enter_control(handle, Kind::evd);
         if (foreign == nullptr) return;
         const std::lock_guard guard(foreign->control_lock(), std::adopt_lock);
-        static_cast<Evd*>(foreign)->post(notice);
+        static_cast<Evd*>(foreign)->post(queued);
       });
     } catch (const std::bad_alloc&) {
       log(Topic::error, "out of memory: an event for another adapter's EVD was dropped");

@@ -60,7 +60,7 @@ class alignas(64) Evd final : public Object,
   DAT_RETURN wait(DAT_TIMEOUT timeout, DAT_COUNT threshold, DAT_EVENT& event, DAT_COUNT* more);
 
   // For the holder of the control lock. It uses one of the spare nodes, if there is any.
-  void post(const QueuedEvent& notice, Notices* spare = nullptr) noexcept;
+  void post(const QueuedEvent& queued, QueuedEvents* spare = nullptr) noexcept;
   void post_software_event(void* pointer);
 
   void resize(DAT_COUNT length);
@@ -103,7 +103,7 @@ class alignas(64) Evd final : public Object,
   // It may drop the lock for a while, after which this object may be gone.
   inline void describe(const device::Completion& completion, DAT_EVENT& event) const noexcept;
   void take(DAT_EVENT& event) noexcept;
-  void add(const QueuedEvent& notice, Notices* spare) noexcept;
+  void add(const QueuedEvent& queued, QueuedEvents* spare) noexcept;
   [[nodiscard]] bool full() const noexcept { return size() >= length_; }
   void poll() noexcept;
   void set_waiter(Waiter* waiter) noexcept;
@@ -128,7 +128,7 @@ class alignas(64) Evd final : public Object,
 
   const std::uint32_t flags_;
   std::uint32_t length_;
-  Notices events_;
+  QueuedEvents events_;
   std::uint32_t events_taken_ = 0;
   // What the last event taken points at, which so outlives its endpoint or request.
   std::shared_ptr<PrivateBuffer> last_private_data_;
@@ -162,7 +162,7 @@ class EventTarget {
               DAT_RETURN_SUBTYPE bad);
 
   [[nodiscard]] DAT_EVD_HANDLE handle() const noexcept { return handle_; }
-  void post(Adapter& adapter, const QueuedEvent& notice, Notices* spare) const noexcept;
+  void post(Adapter& adapter, const QueuedEvent& queued, QueuedEvents* spare) const noexcept;
 
  private:
   DAT_EVD_HANDLE handle_ = nullptr;

@@ -4,16 +4,16 @@
 #include <cstring>
 
 #include "base/log.hpp"
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 
-Region& Region::create(ProtectionZone& zone, Request request) {
+Lmr& Lmr::create(ProtectionZone& zone, Request request) {
   std::uint64_t base = 0;
   if (request.type == DAT_MEM_TYPE_VIRTUAL) {
     base = reinterpret_cast<std::uintptr_t>(request.description.for_va);
   } else if (request.type == DAT_MEM_TYPE_LMR) {
-    const auto& original = zone.get<Region>(request.description.for_lmr_handle);
+    const auto& original = zone.get<Lmr>(request.description.for_lmr_handle);
     base = original.base_;
     request.length = original.size_;
   } else {
@@ -32,11 +32,11 @@ Region& Region::create(ProtectionZone& zone, Request request) {
   const Use<ProtectionZone> in_use(&zone);
   auto registered = zone.device().register_memory(reinterpret_cast<void*>(base), request.length,
                                                   access_for(request.privileges));
-  return zone.adapter().make<Region>(zone, request, base, registered);
+  return zone.adapter().make<Lmr>(zone, request, base, registered);
 }
 
-Region::Region(ProtectionZone& zone, const Request& request, std::uint64_t base,
-               std::unique_ptr<device::Region>& registered)
+Lmr::Lmr(ProtectionZone& zone, const Request& request, std::uint64_t base,
+         std::unique_ptr<device::Region>& registered)
     : Object(zone, kKind),
       zone_(&zone),
       type_(request.type),
@@ -51,25 +51,25 @@ Region::Region(ProtectionZone& zone, const Request& request, std::uint64_t base,
     id = &shared_memory_id_;
   }
   try {
-    adapter().memory().regions_.insert(*this, [this] { adapter().domains().synchronize(); });
+    adapter().memory().lmrs_.insert(*this, [this] { adapter().domains().synchronize(); });
   } catch (const std::bad_alloc&) {
     retire();
     throw;
   }
 }
 
-Region::~Region() {
+Lmr::~Lmr() {
   retire();
-  adapter().memory().regions_.erase(*this);
+  adapter().memory().lmrs_.erase(*this);
   adapter().domains().visit([this](Domain& domain) { domain.caches().clear(key_); });
 }
 
-void Region::fill(RegionCache& cache, std::uint64_t address, std::uint32_t limit) const noexcept {
+void Lmr::fill(RegionCache& cache, std::uint64_t address, std::uint32_t limit) const noexcept {
   const auto size = static_cast<std::uint32_t>(std::min<std::uint64_t>(size_, limit));
   cache.fill(key_, std::min(address, base_ + size_ - size), size);
 }
 
-DAT_LMR_PARAM Region::query() const {
+DAT_LMR_PARAM Lmr::query() const {
   DAT_LMR_PARAM result{};
   result.ia_handle = adapter().consumer_handle();
   result.mem_type = static_cast<DAT_MEM_TYPE>(type_);

@@ -10,7 +10,7 @@
 namespace dapple::core {
 
 // An LMR. Nothing in it changes, so every domain may read it.
-class Region final : public Object {
+class Lmr final : public Object {
  public:
   static constexpr Kind kKind = Kind::lmr;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_LMR;
@@ -24,10 +24,10 @@ class Region final : public Object {
   };
 
   // This and the destructor drop the control lock while the device works.
-  static Region& create(ProtectionZone& zone, Request request);
-  Region(ProtectionZone& zone, const Request& request, std::uint64_t base,
-         std::unique_ptr<device::Region>& registered);
-  ~Region() override;
+  static Lmr& create(ProtectionZone& zone, Request request);
+  Lmr(ProtectionZone& zone, const Request& request, std::uint64_t base,
+      std::unique_ptr<device::Region>& registered);
+  ~Lmr() override;
 
   [[nodiscard]] const ProtectionZone& zone() const noexcept { return *zone_; }
   [[nodiscard]] device::Region& device() const noexcept { return *region_; }

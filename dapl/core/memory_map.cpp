@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <span>
 
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 #include "core/rmr.hpp"
 
 namespace dapple::core {
 
-Window* MemoryMap::find_window(std::uint32_t key) const noexcept {
-  const auto [first, last] = windows_.equal_range(key);
+Rmr* MemoryMap::find_rmr(std::uint32_t key) const noexcept {
+  const auto [first, last] = rmrs_.equal_range(key);
   const auto bound =
       std::find_if(first, last, [](const auto& entry) { return entry.second->region_.get(); });
   return bound == last ? nullptr : bound->second;
@@ -25,7 +25,7 @@ DAT_RETURN MemoryMap::check(const Object& poster, const ProtectionZone& zone,
   for (const Segment& segment : std::span(segments, count)) {
     length += segment.segment_length;
     if (segment.segment_length == 0 || (cache != nullptr && cache->covers(segment))) continue;
-    Region* region = find_region(segment.lmr_context);
+    Lmr* region = find_lmr(segment.lmr_context);
     if (region != nullptr && &region->zone() != &zone) {
       return failure(DAT_PROTECTION_VIOLATION, writes ? DAT_PROTECTION_WRITE : DAT_PROTECTION_READ);
     }
@@ -47,7 +47,7 @@ DAT_RETURN MemoryMap::resolve(const DAT_RMR_TRIPLET& target, Segment& segment) c
   segment = {target.virtual_address, target.segment_length, 0};
   if (target.segment_length == 0) return kSuccess;
 
-  if (const Window* window = find_window(target.rmr_context)) {
+  if (const Rmr* window = find_rmr(target.rmr_context)) {
     if ((window->privileges_ & DAT_MEM_PRIV_REMOTE_WRITE_FLAG) == 0) return kDenied;
     const std::uint64_t offset = target.virtual_address - window->target_.virtual_address;
     const std::uint64_t size = window->target_.segment_length;
@@ -55,8 +55,8 @@ DAT_RETURN MemoryMap::resolve(const DAT_RMR_TRIPLET& target, Segment& segment) c
     segment.lmr_context = window->region_->key();
     return kSuccess;
   }
-  const Region* named = nullptr;
-  regions_.for_each([&](const Region& region) {
+  const Lmr* named = nullptr;
+  lmrs_.for_each([&](const Lmr& region) {
     if (region.device().remote_key() == target.rmr_context) named = &region;
   });
   if (named == nullptr || (named->privileges() & DAT_MEM_PRIV_REMOTE_WRITE_FLAG) == 0) {
@@ -78,7 +78,7 @@ void MemoryMap::free(void* memory) {
   const auto found = allocations_.find(memory);
   require(found != allocations_.end(), bad_argument(2));
   const std::size_t size = found->second->bytes().size();
-  regions_.for_each([&](const Region& region) {
+  lmrs_.for_each([&](const Lmr& region) {
     require(!region.overlaps(reinterpret_cast<std::uintptr_t>(memory), size),
             bad_state(DAT_INVALID_STATE_LMR_IN_USE));
   });

@@ -11,7 +11,7 @@
 namespace dapple::core {
 
 using device::Segment;
-class Window;
+class Rmr;
 
 enum class Direction : std::uint8_t { read, write };
 
@@ -25,8 +25,8 @@ class MemoryMap {
                    std::uint64_t& length) const noexcept;
   // Finds the local name of memory that peers may write under an RMR context.
   DAT_RETURN resolve(const DAT_RMR_TRIPLET& target, Segment& segment) const noexcept;
-  [[nodiscard]] Region* find_region(std::uint32_t key) const noexcept { return regions_.find(key); }
-  [[nodiscard]] Window* find_window(std::uint32_t key) const noexcept;
+  [[nodiscard]] Lmr* find_lmr(std::uint32_t key) const noexcept { return lmrs_.find(key); }
+  [[nodiscard]] Rmr* find_rmr(std::uint32_t key) const noexcept;
 
   // These two drop the control lock while the device works.
   void* allocate(device::Device& device, DAT_VLEN size);
@@ -34,11 +34,11 @@ class MemoryMap {
   void free_all() noexcept { allocations_.clear(); }
 
  private:
-  friend class Region;
-  friend class Window;
+  friend class Lmr;
+  friend class Rmr;
 
-  KeyIndex<Region> regions_;
-  std::multimap<std::uint32_t, Window*> windows_;
+  KeyIndex<Lmr> lmrs_;
+  std::multimap<std::uint32_t, Rmr*> rmrs_;
   std::map<void*, std::unique_ptr<device::Allocation>> allocations_;
 };
 

@@ -1,7 +1,7 @@
 #include "core/object.hpp"
 
-#include "core/adapter.hpp"
 #include "core/domain.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 

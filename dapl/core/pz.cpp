@@ -1,6 +1,6 @@
 #include "core/pz.hpp"
 
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 

@@ -32,7 +32,7 @@ struct QueuedEvent {
 };
 
 // A list, so that nodes can be set aside for events that must not be lost to a lack of memory.
-using Notices = std::list<QueuedEvent>;
+using QueuedEvents = std::list<QueuedEvent>;
 
 inline DAT_EVENT_NUMBER event_number(DAT_IB_EVENT_NUMBER number) noexcept {
   return static_cast<DAT_EVENT_NUMBER>(number);

@@ -1,27 +1,27 @@
 #include "core/rmr.hpp"
 
-#include "core/adapter.hpp"
 #include "core/ep_rc.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 
-Window::Window(ProtectionZone& zone, device::WindowScope scope)
+Rmr::Rmr(ProtectionZone& zone, device::WindowScope scope)
     : Object(zone, kKind), zone_(&zone), scope_(scope) {
   require(adapter().limits().max_windows != 0, kUnsupported);
   window_ = zone.device().create_window(scope, handle());
-  entry_ = adapter().memory().windows_.emplace(0, this);
+  entry_ = adapter().memory().rmrs_.emplace(0, this);
 }
 
-Window::~Window() { adapter().memory().windows_.erase(entry_); }
+Rmr::~Rmr() { adapter().memory().rmrs_.erase(entry_); }
 
-DAT_RMR_CONTEXT Window::bind(Region* region, const Segment& target, std::uint32_t privileges,
-                             Endpoint& endpoint, std::uint64_t cookie, std::uint32_t flags) {
+DAT_RMR_CONTEXT Rmr::bind(Lmr* region, const Segment& target, std::uint32_t privileges,
+                          Endpoint& endpoint, std::uint64_t cookie, std::uint32_t flags) {
   constexpr DAT_RETURN kWrongZone = failure(DAT_PROTECTION_VIOLATION);
   require((privileges & ~kAllPrivileges) == 0, bad_argument(4));
   require((flags & ~kAllCompletionFlags) == 0, bad_argument(8));
   device::Bind bind{.window = window_.get(), .access = {}, .cookie = cookie, .flags = flags};
   if (target.segment_length != 0) {
-    if (region == nullptr) region = adapter().memory().find_region(target.lmr_context);
+    if (region == nullptr) region = adapter().memory().find_lmr(target.lmr_context);
     require(region != nullptr, bad_handle(DAT_INVALID_HANDLE_LMR));
     require(&region->zone() == zone_.get(), kWrongZone);
     require(region->contains(target.virtual_address, target.segment_length), bad_argument(3));
@@ -53,26 +53,26 @@ DAT_RMR_CONTEXT Window::bind(Region* region, const Segment& target, std::uint32_
   return key;
 }
 
-void Window::note_invalidated() noexcept {
+void Rmr::note_invalidated() noexcept {
   window_->on_invalidated();
   note_unbound();
 }
 
-void Window::note_unbound() noexcept {
+void Rmr::note_unbound() noexcept {
   region_ = {};
   target_ = {};
   privileges_ = 0;
   set_key(0);
 }
 
-void Window::set_key(std::uint32_t key) noexcept {
-  auto& windows = adapter().memory().windows_;
+void Rmr::set_key(std::uint32_t key) noexcept {
+  auto& windows = adapter().memory().rmrs_;
   auto node = windows.extract(entry_);
   node.key() = key;
   entry_ = windows.insert(std::move(node));
 }
 
-DAT_RMR_PARAM Window::query() const {
+DAT_RMR_PARAM Rmr::query() const {
   DAT_RMR_PARAM result{};
   result.ia_handle = adapter().consumer_handle();
   result.pz_handle = zone_.handle();

@@ -11,16 +11,16 @@ namespace dapple::core {
 class Endpoint;
 
 // An RMR.
-class Window final : public Object {
+class Rmr final : public Object {
  public:
   static constexpr Kind kKind = Kind::rmr;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_RMR;
 
-  Window(ProtectionZone& zone, device::WindowScope scope);
-  ~Window() override;
+  Rmr(ProtectionZone& zone, device::WindowScope scope);
+  ~Rmr() override;
 
   // A target of length zero unbinds. `region` may be null, since the target names it too.
-  DAT_RMR_CONTEXT bind(Region* region, const Segment& target, std::uint32_t privileges,
+  DAT_RMR_CONTEXT bind(Lmr* region, const Segment& target, std::uint32_t privileges,
                        Endpoint& endpoint, std::uint64_t cookie, std::uint32_t flags);
   // A peer has taken the key away.
   void note_invalidated() noexcept;
@@ -34,11 +34,11 @@ class Window final : public Object {
 
   Use<ProtectionZone> zone_;
   device::WindowScope scope_;
-  Use<Region> region_;
+  Use<Lmr> region_;
   Segment target_{};
   std::uint32_t privileges_ = 0;
   std::unique_ptr<device::Window> window_;
-  std::multimap<std::uint32_t, Window*>::iterator entry_;
+  std::multimap<std::uint32_t, Rmr*>::iterator entry_;
 };
 
 }  // namespace dapple::core

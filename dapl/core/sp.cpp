@@ -1,9 +1,9 @@
 #include "core/sp.hpp"
 
 #include "base/log.hpp"
-#include "core/adapter.hpp"
 #include "core/cr.hpp"
 #include "core/ep.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 
@@ -57,7 +57,7 @@ cm::Admission ServicePoint::admit(const cm::Request& request) noexcept {
 }
 
 void ServicePoint::offer(const cm::Request& request, CmId* predecessor) {
-  Notices node(1);
+  QueuedEvents node(1);
   auto& arrival = adapter().make<ConnectionRequest>(adapter(), request, service_.qualifier);
   try {
     if (creates_endpoints_) {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/adapter.hpp"
 #include "core/ep.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 
-SharedQueue::SharedQueue(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes)
+Srq::Srq(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes)
     : Object(zone, kKind), zone_(&zone), attributes_(attributes) {
   const device::Attributes& limits = adapter().limits();
   require(limits.max_shared_queues != 0, kUnsupported);
@@ -32,8 +32,8 @@ SharedQueue::SharedQueue(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes)
   }
 }
 
-DAT_RETURN SharedQueue::post_receive(const Segment* segments, std::uint32_t count,
-                                     std::uint64_t cookie) noexcept {
+DAT_RETURN Srq::post_receive(const Segment* segments, std::uint32_t count,
+                             std::uint64_t cookie) noexcept {
   if (count != 1 || segments == nullptr || !cache_.covers(*segments)) {
     if (count > static_cast<std::uint32_t>(attributes_.max_recv_iov)) return bad_argument(2);
     std::uint64_t length = 0;
@@ -44,7 +44,7 @@ DAT_RETURN SharedQueue::post_receive(const Segment* segments, std::uint32_t coun
   return queue_->post_receive(segments, count, cookie);
 }
 
-void SharedQueue::resize(DAT_COUNT depth) {
+void Srq::resize(DAT_COUNT depth) {
   require(depth > 0, bad_argument(2));
   check_limit("the depth", depth, adapter().limits().max_shared_depth, 2);
   require(depth >= outstanding() && depth >= attributes_.low_watermark,
@@ -53,7 +53,7 @@ void SharedQueue::resize(DAT_COUNT depth) {
   attributes_.max_recv_dtos = depth;
 }
 
-void SharedQueue::set_low_watermark(DAT_COUNT count) {
+void Srq::set_low_watermark(DAT_COUNT count) {
   require(count >= 0 && count <= attributes_.max_recv_dtos, bad_argument(2));
   const auto mark = static_cast<std::uint32_t>(count);
   // An adapter would only notice at the next receive.
@@ -64,16 +64,16 @@ void SharedQueue::set_low_watermark(DAT_COUNT count) {
   if (already_low) on_low_watermark();
 }
 
-void SharedQueue::on_low_watermark() noexcept {
+void Srq::on_low_watermark() noexcept {
   if (std::exchange(armed_, false)) defer();
 }
 
-void SharedQueue::run_deferred() noexcept {
+void Srq::run_deferred() noexcept {
   adapter().post_async(DAT_ASYNC_ERROR_PROVIDER_INTERNAL_ERROR, handle(),
                        DAT_SRQ_LOW_WATERMARK_EVENT);
 }
 
-DAT_COUNT SharedQueue::outstanding() const {
+DAT_COUNT Srq::outstanding() const {
   const auto is_ours = [this](const device::Completion& completion) {
     if ((completion.flags & device::Completion::kShared) == 0) return false;
     const auto* endpoint = live_in_domain<Endpoint>(completion.owner);
@@ -87,7 +87,7 @@ DAT_COUNT SharedQueue::outstanding() const {
   return static_cast<DAT_COUNT>(count);
 }
 
-DAT_SRQ_PARAM SharedQueue::query() const {
+DAT_SRQ_PARAM Srq::query() const {
   domain()->poll_all();
   DAT_SRQ_PARAM result{};
   result.ia_handle = adapter().consumer_handle();

@@ -10,12 +10,12 @@
 namespace dapple::core {
 
 // An SRQ. The EVDs of its endpoints come into its domain.
-class alignas(64) SharedQueue final : public Object, private device::SharedQueueObserver {
+class alignas(64) Srq final : public Object, private device::SharedQueueObserver {
  public:
   static constexpr Kind kKind = Kind::srq;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_SRQ;
 
-  SharedQueue(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes);
+  Srq(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes);
 
   [[nodiscard]] const ProtectionZone& zone() const noexcept { return *zone_; }
   [[nodiscard]] device::SharedQueue& device() const noexcept { return *queue_; }

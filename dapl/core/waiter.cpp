@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <mutex>
 
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 namespace {
@@ -119,12 +119,18 @@ void Waiter::spin(const Sources& sources) noexcept {
 }
 
 void Waiter::hand_over_others(DomainSet watched) const noexcept {
-  // A bystander gives the threads a duty that they may not have had.
-  const bool everywhere = watched == 0 && !domains_.needs_progress_;
-  const DomainSet others = everywhere ? domains_.all() : domains_.polled_by_caller() & ~watched;
-  domains_.for_each(others, [](Domain& domain) {
-    const std::lock_guard guard(domain.data_lock());
-    domain.progress().hand_over();
+  if (watched == 0 && !domains_.needs_progress_) {
+    // A bystander gives every domain's thread a duty that it may not have had.
+    domains_.for_each(domains_.all(), [](Domain& domain) {
+      const std::lock_guard guard(domain.data_lock());
+      domain.progress().hand_over();
+    });
+    return;
+  }
+  domains_.for_each(domains_.polled_by_caller() & ~watched, [](Domain& domain) {
+    // If another thread is using it, the ticks will tell.
+    const std::unique_lock guard(domain.data_lock(), std::try_to_lock);
+    if (guard) domain.progress().hand_over();
   });
 }
 

@@ -19,8 +19,8 @@ using namespace std::chrono_literals;
 
 namespace {
 
-struct Neighbours {
-  explicit Neighbours(std::uint32_t size = 256 * 1024, bool from_allocator = false)
+struct Peers {
+  explicit Peers(std::uint32_t size = 256 * 1024, bool from_allocator = false)
       : near_host(false, size, from_allocator), far_host(false, size) {}
 
   Host near_host;
@@ -49,12 +49,12 @@ void filter_calls(const std::vector<std::uint32_t>& calls, std::uint32_t result)
   }
 }
 
-// The wait status of a child that exits with 0 if `body` is true of a new pair of neighbours.
-int status_in_child(const std::function<bool(Neighbours&)>& body) {
+// The wait status of a child that exits with 0 if `body` is true of a new pair of peers.
+int status_in_child(const std::function<bool(Peers&)>& body) {
   const pid_t child = ::fork();
   if (child == 0) {
-    Neighbours neighbours;
-    ::_exit(body(neighbours) ? 0 : 1);
+    Peers peers;
+    ::_exit(body(peers) ? 0 : 1);
   }
   int status = -1;
   ::waitpid(child, &status, 0);
@@ -88,7 +88,7 @@ BOOST_AUTO_TEST_SUITE(channel)
 
 BOOST_AUTO_TEST_CASE(small_messages_make_no_system_call,
                      *boost::unit_test::precondition(without_sanitizer)) {
-  BOOST_TEST(status_in_child([](Neighbours& n) {
+  BOOST_TEST(status_in_child([](Peers& n) {
                filter_calls(
                    {SYS_read, SYS_write, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_epoll_pwait,
                     SYS_timerfd_settime, SYS_process_vm_readv, SYS_process_vm_writev},
@@ -106,7 +106,7 @@ BOOST_AUTO_TEST_CASE(small_messages_make_no_system_call,
 BOOST_AUTO_TEST_CASE(large_transfers_move_to_the_ring_when_attach_is_forbidden_later) {
   for (const Opcode opcode : {Opcode::send, Opcode::write, Opcode::read}) {
     BOOST_TEST(
-        status_in_child([opcode](Neighbours& n) {
+        status_in_child([opcode](Peers& n) {
           filter_calls({SYS_process_vm_readv, SYS_process_vm_writev}, SECCOMP_RET_ERRNO | EPERM);
           constexpr std::uint32_t kSize = 200'000;
           std::memset((opcode == Opcode::read ? n.near_host : n.far_host).data(), 7, kSize);
@@ -119,7 +119,7 @@ BOOST_AUTO_TEST_CASE(large_transfers_move_to_the_ring_when_attach_is_forbidden_l
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(a_short_burst_arrives_with_no_more_help_from_its_sender, Neighbours) {
+BOOST_FIXTURE_TEST_CASE(a_short_burst_arrives_with_no_more_help_from_its_sender, Peers) {
   constexpr std::uint32_t kSize = 100'000;
   for (int i = 0; i < 8; ++i) {
     near.receive(0, kSize);
@@ -128,7 +128,7 @@ BOOST_FIXTURE_TEST_CASE(a_short_burst_arrives_with_no_more_help_from_its_sender,
   BOOST_TEST(poll_until({&near_host}, [this] { return near_host.completions.all.size() == 8; }));
 }
 
-BOOST_FIXTURE_TEST_CASE(a_sleeper_is_woken_by_a_message_and_only_then, Neighbours) {
+BOOST_FIXTURE_TEST_CASE(a_sleeper_is_woken_by_a_message_and_only_then, Peers) {
   near.receive(0, 8);
   BOOST_REQUIRE(near_host.worker->arm());
   BOOST_TEST(!is_readable(near_host.worker->data_descriptor()));
@@ -138,7 +138,7 @@ BOOST_FIXTURE_TEST_CASE(a_sleeper_is_woken_by_a_message_and_only_then, Neighbour
   BOOST_TEST(near_host.completions.all.size() == 1U);
 }
 
-BOOST_FIXTURE_TEST_CASE(an_acknowledgement_wakes_only_a_sender_that_needs_it, Neighbours) {
+BOOST_FIXTURE_TEST_CASE(an_acknowledgement_wakes_only_a_sender_that_needs_it, Peers) {
   BOOST_REQUIRE(far_host.worker->arm());
   for (const std::uint32_t flags : {+DAT_COMPLETION_SUPPRESS_FLAG, +DAT_COMPLETION_DEFAULT_FLAG}) {
     near.receive(0, 8);
@@ -149,7 +149,7 @@ BOOST_FIXTURE_TEST_CASE(an_acknowledgement_wakes_only_a_sender_that_needs_it, Ne
   BOOST_TEST(near_host.completions.all.size() == 2U);
 }
 
-BOOST_FIXTURE_TEST_CASE(a_drain_that_begins_during_a_sleep_still_ends, Neighbours) {
+BOOST_FIXTURE_TEST_CASE(a_drain_that_begins_during_a_sleep_still_ends, Peers) {
   far->post_send_fast(8, far_host.segment(0, 8), 0, DAT_COMPLETION_SUPPRESS_FLAG);
   BOOST_REQUIRE(far_host.worker->arm());
   far->drain();
@@ -163,7 +163,7 @@ BOOST_FIXTURE_TEST_CASE(a_drain_that_begins_during_a_sleep_still_ends, Neighbour
   BOOST_TEST(far.drained);
 }
 
-BOOST_FIXTURE_TEST_CASE(a_message_whose_sender_missed_the_flag_is_still_found, Neighbours) {
+BOOST_FIXTURE_TEST_CASE(a_message_whose_sender_missed_the_flag_is_still_found, Peers) {
   near.receive(0, 8);
   BOOST_REQUIRE(near_host.worker->arm());
   channel.theirs().resting = 0;
@@ -178,7 +178,7 @@ BOOST_FIXTURE_TEST_CASE(a_message_whose_sender_missed_the_flag_is_still_found, N
 BOOST_AUTO_TEST_CASE(no_write_lands_after_its_region_is_freed) {
   constexpr std::uint32_t kSize = 1024 * 1024;
   for (int round = 0; round < 20; ++round) {
-    Neighbours n(kSize, round % 2 == 1);
+    Peers n(kSize, round % 2 == 1);
     std::memset(n.far_host.data(), 7, kSize);
     const Segment target = n.near_host.segment(0, kSize);
     std::atomic<int> writes = 0;
@@ -198,7 +198,7 @@ BOOST_AUTO_TEST_CASE(no_write_lands_after_its_region_is_freed) {
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(a_visit_by_a_thread_that_is_gone_is_cancelled_not_awaited, Neighbours) {
+BOOST_FIXTURE_TEST_CASE(a_visit_by_a_thread_that_is_gone_is_cancelled_not_awaited, Peers) {
   pid_t gone = 0;
   std::thread([&gone] { gone = ::gettid(); }).join();
   soft::AccessHazard& visit = channel.ours().hazard;
@@ -215,7 +215,7 @@ BOOST_FIXTURE_TEST_CASE(a_visit_by_a_thread_that_is_gone_is_cancelled_not_awaite
 }
 
 // A thread that ends unannounced is what the kernel sees of an exec, and the socket stays silent.
-BOOST_FIXTURE_TEST_CASE(nothing_is_written_to_a_process_id_that_has_changed_hands, Neighbours) {
+BOOST_FIXTURE_TEST_CASE(nothing_is_written_to_a_process_id_that_has_changed_hands, Peers) {
   std::thread([this] { near_host.device->on_thread_started(); }).join();
   far_host.data()[0] = std::byte{1};
   far.post(Opcode::write, far_host.segment(0, 8), near_host.segment(0, 8));
@@ -242,7 +242,7 @@ BOOST_AUTO_TEST_CASE(long_copies_are_exact_at_every_distance_within_a_page) {
 
 BOOST_AUTO_TEST_CASE(a_neighbour_that_closes_in_mid_frame_has_disconnected) {
   constexpr std::uint32_t kSize = 4 * soft::Ring::kCapacity;
-  Neighbours n(kSize);
+  Peers n(kSize);
   n.channel.theirs().can_attach = 0;
   n.far_host.data()[0] = std::byte{1};
   n.near.receive(0, kSize);
@@ -258,7 +258,7 @@ BOOST_AUTO_TEST_CASE(a_neighbour_that_closes_in_mid_frame_has_disconnected) {
 // A page that was not reserved would raise SIGBUS at its first use.
 BOOST_AUTO_TEST_CASE(shared_memory_that_cannot_be_had_is_refused_or_done_without,
                      *boost::unit_test::precondition(without_sanitizer)) {
-  BOOST_TEST(status_in_child([](Neighbours& n) {
+  BOOST_TEST(status_in_child([](Peers& n) {
                filter_calls({SYS_fallocate}, SECCOMP_RET_ERRNO | ENOSPC);
                try {
                  n.near_host.device->allocate(4096);
@@ -267,7 +267,7 @@ BOOST_AUTO_TEST_CASE(shared_memory_that_cannot_be_had_is_refused_or_done_without
                  return DAT_GET_TYPE(error.code()) == DAT_INSUFFICIENT_RESOURCES;
                }
              }) == 0);
-  BOOST_TEST(status_in_child([](Neighbours& n) {
+  BOOST_TEST(status_in_child([](Peers& n) {
                constexpr std::uint32_t kSize = 200'000;
                constexpr std::uint32_t kQuiet = soft::Ring::kQuietSize;
                filter_calls({SYS_madvise}, SECCOMP_RET_ERRNO | ENOMEM);
@@ -286,7 +286,7 @@ BOOST_AUTO_TEST_CASE(shared_memory_that_cannot_be_had_is_refused_or_done_without
 BOOST_AUTO_TEST_CASE(a_corrupt_ring_breaks_its_own_connection_only) {
   std::mt19937 random(5);
   for (int round = 0; round < 100; ++round) {
-    Neighbours n(4096);
+    Peers n(4096);
     Pair other_near(n.near_host);
     Pair other_far(n.far_host);
     connect(other_near, other_far);
@@ -306,7 +306,7 @@ BOOST_AUTO_TEST_CASE(a_corrupt_ring_breaks_its_own_connection_only) {
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(an_acknowledgement_of_nothing_breaks_the_connection, Neighbours) {
+BOOST_FIXTURE_TEST_CASE(an_acknowledgement_of_nothing_breaks_the_connection, Peers) {
   near.post(Opcode::send, near_host.segment(0, 8));
   channel.ours().done = 2;
   BOOST_REQUIRE(poll_until({&near_host}, [this] { return near.down_orderly.has_value(); }));

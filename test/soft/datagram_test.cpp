@@ -37,8 +37,8 @@ struct DatagramHosts {
   }
 
   [[nodiscard]] soft::Mapping map_home() const {
-    const int number = static_cast<int>(soft::ShmAddress::of(info).home_number);
-    return {soft::open_shared_file(::getpid(), number, soft::home_name(info.gid), 0), 0,
+    const int number = static_cast<int>(soft::ShmAddress::of(info).segment_number);
+    return {soft::open_shared_file(::getpid(), number, soft::segment_name(info.gid), 0), 0,
             soft::kKeysOffset};
   }
 };
@@ -94,8 +94,8 @@ BOOST_AUTO_TEST_CASE(a_writer_that_died_holding_the_inbox_blocks_nobody) {
   const pid_t child = ::fork();
   if (child == 0) ::_exit(0);
   ::waitpid(child, nullptr, 0);
-  const soft::Mapping home = map_home();
-  soft::Inbox& inbox = home.as<soft::ShmSegmentLayout>().inbox;
+  const soft::Mapping segment = map_home();
+  soft::Inbox& inbox = segment.as<soft::ShmSegmentLayout>().inbox;
   send_to(info, 1);
   // As if it died after publishing that datagram, and before counting it.
   inbox.written = 0;

@@ -26,8 +26,8 @@ BOOST_AUTO_TEST_SUITE(poller)
 
 BOOST_AUTO_TEST_CASE(an_idle_task_is_not_polled_until_it_is_woken) {
   rig::soft::Random random;
-  rig::soft::ShmSegment home(random);
-  rig::soft::Poller poller(home, 0);
+  rig::soft::ShmSegment segment(random);
+  rig::soft::Poller poller(segment, 0);
   CountingTask idle;
   CountingTask active;
   active.busy = true;

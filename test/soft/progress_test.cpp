@@ -87,13 +87,13 @@ BOOST_AUTO_TEST_CASE(neighbours_can_tell_that_the_process_has_run_another_progra
     ::_exit(1);
   }
   BOOST_REQUIRE(::recv(socket.get(), &info, sizeof info, MSG_WAITALL) == sizeof info);
-  const int number = static_cast<int>(soft::ShmAddress::of(info).home_number);
-  const soft::Mapping home(soft::open_shared_file(child, number, soft::home_name(info.gid), 0), 0,
-                           soft::kKeysOffset);
-  const soft::LivenessMutex& presence = home.as<soft::ShmSegmentLayout>().presence;
-  BOOST_TEST(!presence.lost());
+  const int number = static_cast<int>(soft::ShmAddress::of(info).segment_number);
+  const soft::Mapping segment(
+      soft::open_shared_file(child, number, soft::segment_name(info.gid), 0), 0, soft::kKeysOffset);
+  const soft::LivenessMutex& liveness = segment.as<soft::ShmSegmentLayout>().liveness;
+  BOOST_TEST(!liveness.lost());
   ::send(socket.get(), "", 1, MSG_NOSIGNAL);
-  BOOST_TEST(rig::poll_until({}, [&] { return presence.lost(); }));
+  BOOST_TEST(rig::poll_until({}, [&] { return liveness.lost(); }));
   socket = {};
   int status = -1;
   ::waitpid(child, &status, 0);

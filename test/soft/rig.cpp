@@ -104,9 +104,9 @@ std::optional<soft::Channel> connect(Pair& acceptor, Pair& requester) {
   const cm::QpInfo reply = acceptor->info();
   bring_up(requester, cm::Role::requester, reply);
   std::optional<soft::Channel> channel;
-  if (const auto contact = soft::ShmAddress::of(reply); contact.channel_nonce != 0) {
-    channel.emplace(soft::Channel::join(::getpid(), static_cast<int>(contact.channel_number),
-                                        contact.channel_nonce));
+  if (const auto shm_address = soft::ShmAddress::of(reply); shm_address.channel_nonce != 0) {
+    channel.emplace(soft::Channel::join(::getpid(), static_cast<int>(shm_address.channel_number),
+                                        shm_address.channel_nonce));
   }
   acceptor->on_ready(requester->ready_word());
   const std::array<int, 2> ends = socket_pair();

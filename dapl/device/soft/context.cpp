@@ -17,7 +17,7 @@ cm::QpInfo Context::info(cm::QpType type, std::uint32_t qpn) const {
   info.type = type;
   info.kind = cm::DeviceKind::soft;
   info.qpn = qpn;
-  info.gid = home.id();
+  info.gid = segment.id();
   info.mtu = static_cast<std::uint8_t>(std::countr_zero(mtu / 128));
   return info;
 }

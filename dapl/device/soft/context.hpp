@@ -37,8 +37,10 @@ struct alignas(kCacheLine) Context {
 
   // The half of the handshake that every queue pair has in common.
   [[nodiscard]] cm::QpInfo info(cm::QpType type, std::uint32_t qpn) const;
-  [[nodiscard]] ShmAddress contact() const { return tcp_only ? ShmAddress{} : home.contact(); }
-  std::shared_ptr<ShmPeer> find_neighbour(const cm::QpInfo& peer) {
+  [[nodiscard]] ShmAddress shm_address() const {
+    return tcp_only ? ShmAddress{} : segment.shm_address();
+  }
+  std::shared_ptr<ShmPeer> find_peer(const cm::QpInfo& peer) {
     return tcp_only ? nullptr : peers.find(peer);
   }
 
@@ -51,10 +53,10 @@ struct alignas(kCacheLine) Context {
   const std::uint32_t mtu = device.mtu;
   const std::chrono::milliseconds peer_timeout = device.peer_timeout;
   Random& random = device.random;  // under the control lock
-  ShmSegment& home = device.segment;
+  ShmSegment& segment = device.segment;
 
   KeyTable keys{device.keys, lock};
-  Poller poller{home, worker};
+  Poller poller{segment, worker};
   ShmPeerTable peers{device.peer_segments, poller};
 };
 

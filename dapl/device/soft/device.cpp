@@ -119,8 +119,8 @@ class SoftDevice final : public Device {
     return std::make_unique<SoftWorker>(state_, index, lock);
   }
 
-  void on_thread_started() noexcept override { state_.segment.layout().presence.begin(); }
-  void on_thread_ending() noexcept override { state_.segment.layout().presence.end(); }
+  void on_thread_started() noexcept override { state_.segment.layout().liveness.begin(); }
+  void on_thread_ending() noexcept override { state_.segment.layout().liveness.end(); }
 
  private:
   DeviceState state_;

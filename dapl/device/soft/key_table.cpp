@@ -67,7 +67,7 @@ std::uint32_t KeyStore::add(MrEntry rights, std::uint32_t parent) {
   entry.rights = rights;
   entry.live_key.store(entry.key, std::memory_order_release);
   PublishedKey& published = segment_.keys()[slot];
-  published.grant = rights;
+  published.entry = rights;
   ++published.serial;
   published.key.store(entry.key, std::memory_order_release);
   return entry.key;

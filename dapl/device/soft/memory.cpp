@@ -7,16 +7,16 @@
 namespace dapple::device::soft {
 namespace {
 
-MrEntry grant_of(std::uint32_t zone, std::uint64_t start, std::uint64_t length, Access access) {
-  MrEntry grant{};
-  grant.rights = (access.local_write ? MrEntry::kLocalWrite : 0) |
+MrEntry entry_for(std::uint32_t zone, std::uint64_t start, std::uint64_t length, Access access) {
+  MrEntry entry{};
+  entry.rights = (access.local_write ? MrEntry::kLocalWrite : 0) |
                  (access.remote_read ? MrEntry::kRemoteRead : 0) |
                  (access.remote_write ? MrEntry::kRemoteWrite : 0) |
                  (access.remote_atomic ? MrEntry::kRemoteAtomic : 0);
-  grant.zone = zone;
-  grant.start = start;
-  grant.length = length;
-  return grant;
+  entry.zone = zone;
+  entry.start = start;
+  entry.length = length;
+  return entry;
 }
 
 // A real adapter refuses memory that it cannot pin. We pin nothing, and must not touch what may be
@@ -50,15 +50,15 @@ SoftRegion::SoftRegion(KeyStore& keys, DeviceHost& host, std::uint32_t zone, voi
     : keys_(keys) {
   const bool writable = access.local_write || access.remote_write || access.remote_atomic;
   host.unlocked([&] { check_usable(address_of(address), length, writable); });
-  key_ = keys_.add(grant_of(zone, address_of(address), length, access));
+  key_ = keys_.add(entry_for(zone, address_of(address), length, access));
 }
 
 std::uint32_t SoftWindow::bind(const Bind& bind, std::uint32_t qpn) {
   std::uint32_t key = 0;
   if (bind.region != nullptr) {
-    MrEntry grant = grant_of(zone_, bind.address, bind.length, bind.access);
-    if (scope_ == WindowScope::queue_pair) grant.queue_pair = qpn;
-    key = keys_.add(grant, bind.region->local_key());
+    MrEntry entry = entry_for(zone_, bind.address, bind.length, bind.access);
+    if (scope_ == WindowScope::queue_pair) entry.queue_pair = qpn;
+    key = keys_.add(entry, bind.region->local_key());
   }
   keys_.revoke(std::exchange(key_, key));
   return key;

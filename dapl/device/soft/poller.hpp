@@ -73,7 +73,7 @@ class Poller {
   Served service() noexcept;
   void service_control() noexcept;
 
-  // Neighbours wake the task by ringing this index.
+  // Peers wake the task by ringing this index.
   void enrol(std::uint32_t index, Task& task);
   void withdraw(std::uint32_t index) noexcept {
     if (index < enrolled_.size()) enrolled_[index] = nullptr;

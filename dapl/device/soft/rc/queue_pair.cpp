@@ -26,25 +26,25 @@ RcQueuePair::~RcQueuePair() {
 cm::QpInfo RcQueuePair::info() const {
   cm::QpInfo info = context_.info(cm::QpType::rc, number_.value());
   info.read_depth = read_depth_in_;
-  ShmAddress contact = context_.contact();
-  if (!accepting_ || offered_) contact.channel_nonce = nonce_;
-  if (offered_) contact.channel_number = static_cast<std::uint32_t>(offered_->channel_number());
-  contact.store(info);
+  ShmAddress shm_address = context_.shm_address();
+  if (!accepting_ || offered_) shm_address.channel_nonce = nonce_;
+  if (offered_) shm_address.channel_number = static_cast<std::uint32_t>(offered_->channel_number());
+  shm_address.store(info);
   return info;
 }
 
 void RcQueuePair::to_rtr(const cm::Path& path) {
   peer_address_ = path.remote_address;
-  const ShmAddress contact = ShmAddress::of(path.remote);
+  const ShmAddress shm_address = ShmAddress::of(path.remote);
   const bool acceptor = path.role == cm::Role::acceptor;
-  if (acceptor) nonce_ = contact.channel_nonce;
-  if (contact.channel_nonce != nonce_) return;
-  std::shared_ptr<ShmPeer> peer = context_.find_neighbour(path.remote);
+  if (acceptor) nonce_ = shm_address.channel_nonce;
+  if (shm_address.channel_nonce != nonce_) return;
+  std::shared_ptr<ShmPeer> peer = context_.find_peer(path.remote);
   if (!peer) return;
   try {
     Channel channel =
         acceptor ? Channel::create(nonce_)
-                 : Channel::join(peer->pid(), static_cast<int>(contact.channel_number), nonce_);
+                 : Channel::join(peer->pid(), static_cast<int>(shm_address.channel_number), nonce_);
     offered_ =
         std::make_unique<ShmLink>(parts(), std::move(peer), std::move(channel), path.remote.qpn);
   } catch (const Error& error) {

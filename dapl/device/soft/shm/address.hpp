@@ -1,7 +1,7 @@
 // The soft device's part of the handshake: how to find the sender's memory and its UDP port.
 //
-//   0                1   2          4     8             12               16              24      32
-//   | layout_version | 0 | udp_port | pid | home_number | channel_number | channel_nonce | spare |
+// 0                1   2          4     8                12               16              24     32
+// | layout_version | 0 | udp_port | pid | segment_number | channel_number | channel_nonce | spare |
 #pragma once
 
 #include <bit>
@@ -17,7 +17,7 @@ struct ShmAddress {
   std::uint8_t reserved;
   Little16 udp_port;
   Little32 pid;
-  Little32 home_number;     // descriptors in that process
+  Little32 segment_number;  // descriptors in that process
   Little32 channel_number;  // from the acceptor
   Little64 channel_nonce;   // from the requester; the acceptor repeats it if it made the channel
   Little64 spare;
@@ -31,7 +31,7 @@ struct ShmAddress {
 };
 // Peers of every layout version read these.
 static_assert(sizeof(ShmAddress) == 32 && offsetof(ShmAddress, udp_port) == 2 &&
-              offsetof(ShmAddress, pid) == 4 && offsetof(ShmAddress, home_number) == 8 &&
+              offsetof(ShmAddress, pid) == 4 && offsetof(ShmAddress, segment_number) == 8 &&
               offsetof(ShmAddress, channel_number) == 12 &&
               offsetof(ShmAddress, channel_nonce) == 16);
 

@@ -1,4 +1,4 @@
-// Writing to a neighbour's inbox, which other processes write to as well.
+// Writing to a peer's inbox, which other processes write to as well.
 #pragma once
 
 #include "device/soft/shm/peer.hpp"

@@ -17,7 +17,7 @@ ShmLink::ShmLink(const LinkParts& parts, std::shared_ptr<ShmPeer> peer, Channel 
       writer_(channel_.outbound(), theirs_.consumed),
       reader_(channel_.inbound()),
       peer_bell_address_(peer_qpn),
-      placer_(ours_.claim, theirs_.recall, context_.home.pid()),
+      placer_(ours_.claim, theirs_.recall, context_.segment.pid()),
       recaller_(theirs_.claim, ours_.recall, peer_->pid()),
       memory_(context_, *peer_, channel_, peer_qpn),
       rendezvous_(memory_, ours_.offer),

@@ -1,4 +1,4 @@
-// Tells neighbours, at the price of one load, that an adapter's address space is gone.
+// Tells peers, at the price of one load, that an adapter's address space is gone.
 //
 // Cross-memory attach finds its target by process id, which outlives an exec and is reused after a
 // death. So the adapter's thread holds a robust mutex, which the kernel marks in either case.
@@ -24,7 +24,7 @@ class LivenessMutex {
   // On the same thread.
   void end() noexcept { ::pthread_mutex_unlock(&mutex_); }
 
-  // Trying the mutex would take its cache line from every other neighbour.
+  // Trying the mutex would take its cache line from every other peer.
   [[nodiscard]] bool lost() const noexcept {
     return (__atomic_load_n(&mutex_.__data.__lock, __ATOMIC_ACQUIRE) & FUTEX_OWNER_DIED) != 0;
   }

@@ -59,27 +59,27 @@ void ShmPeer::ring(std::uint32_t address) const noexcept {
   bell.armed.compare_exchange_strong(sleep, 0);
 }
 
-std::byte* ShmPeer::map(const MrEntry& grant, std::uint64_t address, std::uint64_t size) noexcept {
-  if (last_block_ == nullptr || grant.block_offset != last_offset_) [[unlikely]] {
-    last_block_ = map_block(grant);
-    last_offset_ = grant.block_offset;
+std::byte* ShmPeer::map(const MrEntry& entry, std::uint64_t address, std::uint64_t size) noexcept {
+  if (last_block_ == nullptr || entry.block_offset != last_offset_) [[unlikely]] {
+    last_block_ = map_block(entry);
+    last_offset_ = entry.block_offset;
     if (last_block_ == nullptr) return nullptr;
   }
-  const std::uint64_t offset = address - grant.block_start;
+  const std::uint64_t offset = address - entry.block_start;
   if (offset > last_block_->size() || size > last_block_->size() - offset) return nullptr;
   return last_block_->data() + offset;
 }
 
-const Mapping* ShmPeer::map_block(const MrEntry& grant) noexcept {
+const Mapping* ShmPeer::map_block(const MrEntry& entry) noexcept {
   // We are not told when a block is freed. Its pages go anyway, so this only bounds our mappings.
   constexpr std::size_t kMaxMappedBlocks = 1024;
   try {
-    if (const auto found = blocks_.find(grant.block_offset); found != blocks_.end()) {
+    if (const auto found = blocks_.find(entry.block_offset); found != blocks_.end()) {
       return &found->second;
     }
     const std::uint64_t size = file_size(segment_->file());
-    if (grant.block_offset < kBlocksOffset || grant.block_offset > size ||
-        grant.block_size > size - grant.block_offset) {
+    if (entry.block_offset < kBlocksOffset || entry.block_offset > size ||
+        entry.block_size > size - entry.block_offset) {
       return nullptr;
     }
     if (blocks_.size() == kMaxMappedBlocks) {
@@ -87,8 +87,8 @@ const Mapping* ShmPeer::map_block(const MrEntry& grant) noexcept {
       ++mappings_dropped_;
     }
     return &blocks_
-                .emplace(grant.block_offset,
-                         Mapping(segment_->file(), grant.block_offset, grant.block_size))
+                .emplace(entry.block_offset,
+                         Mapping(segment_->file(), entry.block_offset, entry.block_size))
                 .first->second;
   } catch (const std::exception&) {
     return nullptr;

@@ -9,7 +9,7 @@
 
 namespace dapple::device::soft {
 
-// A link that must end when its neighbour's process does.
+// A link that must end when its peer's process does.
 class PeerDeathListener : public boost::intrusive::list_base_hook<AutoHook> {
  public:
   virtual void on_peer_died() noexcept = 0;
@@ -30,18 +30,18 @@ class ShmPeer final : Watcher {
   [[nodiscard]] bool known_dead() const { return dead_; }
   [[nodiscard]] bool check_dead() const noexcept;
   // Whether its process id has ceased to name its memory. Its threads may not all have ended yet.
-  [[nodiscard]] bool vanished() const { return layout_.presence.lost(); }
+  [[nodiscard]] bool vanished() const { return layout_.liveness.lost(); }
   void add_death_listener(PeerDeathListener& listener) { death_listeners_.push_back(listener); }
 
   // Whether cross-memory attach works from here to there.
   [[nodiscard]] bool attachable() const { return attachable_; }
   void forbid_attach() { attachable_ = false; }
 
-  // Tells the neighbour that a queue pair has news. See Bell::address.
+  // Tells the peer that a queue pair has news. See Bell::address.
   [[gnu::cold]] void ring(std::uint32_t address) const noexcept;
   // The same, but only a peer that is polling will notice.
   void mark(std::uint32_t address) const noexcept;
-  // ring(), if the neighbour has raised this flag to ask for it. See raise_flag.
+  // ring(), if the peer has raised this flag to ask for it. See raise_flag.
   void ring_if(std::atomic<std::uint32_t>& resting, std::uint32_t address) const noexcept {
     std::uint32_t request = resting.load(std::memory_order_relaxed);
     if (request == 0) [[likely]] {
@@ -57,15 +57,15 @@ class ShmPeer final : Watcher {
     if (slot >= layout_.key_count.load(std::memory_order_acquire)) return nullptr;
     return keys_ + slot;
   }
-  // Where [address, address + size) of a grant from the allocator is in our own address space, or
+  // Where [address, address + size) of a region from the allocator is in our own address space, or
   // null if it cannot be mapped.
-  std::byte* map(const MrEntry& grant, std::uint64_t address, std::uint64_t size) noexcept;
+  std::byte* map(const MrEntry& entry, std::uint64_t address, std::uint64_t size) noexcept;
   // What map() gave stays valid until this changes.
   [[nodiscard]] std::uint32_t mappings_dropped() const { return mappings_dropped_; }
 
  private:
   void on_descriptor_ready() noexcept override;
-  const Mapping* map_block(const MrEntry& grant) noexcept;
+  const Mapping* map_block(const MrEntry& entry) noexcept;
 
   Poller& poller_;
   std::shared_ptr<PeerSegment> segment_;
@@ -87,7 +87,7 @@ class ShmPeerTable {
  public:
   ShmPeerTable(PeerSegmentTable& segments, Poller& poller) : segments_(segments), poller_(poller) {}
 
-  // Null if the peer is no neighbour, or shared memory cannot be set up; the cause is logged.
+  // Null if the peer is on another host, or shared memory cannot be set up; the cause is logged.
   std::shared_ptr<ShmPeer> find(const cm::QpInfo& remote);
 
  private:

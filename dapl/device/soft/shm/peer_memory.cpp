@@ -22,7 +22,7 @@ AccessResult PeerMemory::access(Direction direction, Cursor local, std::uint32_t
   const PublishedKey* slot = find_key(key);
   if (slot == nullptr) return denial();
   // If this copy is torn, the key has changed too, which enter() will see.
-  const MrEntry entry = slot->grant;
+  const MrEntry entry = slot->entry;
   if (!permits(entry, direction, address, length)) return denial();
   address += offset;
   const std::uint32_t last = last_word_size(address, size);
@@ -76,7 +76,7 @@ AccessResult PeerMemory::cross(Direction direction, const Cursor& local, const C
   end.skip(size - last);
   here_count += end.describe(&here[here_count], last);
   const std::uint64_t state =
-      std::uint64_t{current_thread_id(context_.home.pid())} << AccessHazard::kThreadShift | key;
+      std::uint64_t{current_thread_id(context_.segment.pid())} << AccessHazard::kThreadShift | key;
 
   // The peer may take back the addresses of an access that has just ended, and so spoil this one.
   constexpr int kAttempts = 4;

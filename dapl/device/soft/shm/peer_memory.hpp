@@ -36,8 +36,8 @@ class PeerMemory {
   [[nodiscard]] bool is_permitted_heap(Direction direction, std::uint64_t address,
                                        std::uint32_t length, std::uint32_t key) const noexcept {
     const PublishedKey* slot = find_key(key);
-    return slot != nullptr && slot->grant.block_size == 0 &&
-           permits(slot->grant, direction, address, length);
+    return slot != nullptr && slot->entry.block_size == 0 &&
+           permits(slot->entry, direction, address, length);
   }
   // An RDMA read or write of `length` bytes, or the part from `offset` on that `local` stands at.
   AccessResult access(Direction direction, Cursor local, std::uint32_t size, std::uint64_t address,

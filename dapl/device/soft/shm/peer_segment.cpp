@@ -12,7 +12,7 @@ PeerSegment::PeerSegment(const cm::Gid& id, const ShmAddress& address)
     : pid_(static_cast<pid_t>(address.pid.value())) {
   // Opened first: if the segment then proves to be the right one, so is this process.
   process_ = open_process(pid_);
-  file_ = open_shared_file(pid_, static_cast<int>(address.home_number.value()), home_name(id),
+  file_ = open_shared_file(pid_, static_cast<int>(address.segment_number.value()), segment_name(id),
                            kBlocksOffset);
   layout_ = Mapping(file_, 0, kKeysOffset);
   keys_ = Mapping(file_, kKeysOffset, kKeysSize, false);

@@ -38,7 +38,7 @@ class ShmSegment::Block final : public Allocation {
   Mapping mapping_;
 };
 
-std::string home_name(const cm::Gid& id) {
+std::string segment_name(const cm::Gid& id) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string name = "dapple-adapter-";
   for (const std::uint8_t byte : id) {
@@ -50,7 +50,7 @@ std::string home_name(const cm::Gid& id) {
 
 ShmSegment::ShmSegment(Random& random) : pid_(::getpid()) {
   for (std::uint8_t& byte : id_) byte = static_cast<std::uint8_t>(random.next());
-  file_ = create_shared_file(home_name(id_), kBlocksOffset);
+  file_ = create_shared_file(segment_name(id_), kBlocksOffset);
   reserve_pages(file_, 0, offsetof(ShmSegmentLayout, bells));
   reserve_pages(file_, offsetof(ShmSegmentLayout, inbox), offsetof(Inbox, slots));
   mapping_ = Mapping(file_, 0, kBlocksOffset);
@@ -60,12 +60,12 @@ ShmSegment::ShmSegment(Random& random) : pid_(::getpid()) {
   shared.id = id_;
 }
 
-ShmAddress ShmSegment::contact() const {
-  ShmAddress contact{};
-  contact.layout_version = kLayoutVersion;
-  contact.pid = static_cast<std::uint32_t>(pid_);
-  contact.home_number = static_cast<std::uint32_t>(file_.get());
-  return contact;
+ShmAddress ShmSegment::shm_address() const {
+  ShmAddress shm_address{};
+  shm_address.layout_version = kLayoutVersion;
+  shm_address.pid = static_cast<std::uint32_t>(pid_);
+  shm_address.segment_number = static_cast<std::uint32_t>(file_.get());
+  return shm_address;
 }
 
 Bell& ShmSegment::open_bell(unsigned worker) {
@@ -104,15 +104,15 @@ std::unique_ptr<Allocation> ShmSegment::allocate(std::size_t size, DeviceHost& h
   return block;
 }
 
-void ShmSegment::locate(MrEntry& grant) const {
-  auto after = blocks_.upper_bound(grant.start);
+void ShmSegment::locate(MrEntry& entry) const {
+  auto after = blocks_.upper_bound(entry.start);
   if (after == blocks_.begin()) return;
   const auto& [start, block] = *--after;
   const std::uint64_t size = block->bytes().size();
-  if (grant.start - start + grant.length > size) return;
-  grant.block_offset = block->offset();
-  grant.block_start = start;
-  grant.block_size = size;
+  if (entry.start - start + entry.length > size) return;
+  entry.block_offset = block->offset();
+  entry.block_start = start;
+  entry.block_size = size;
 }
 
 BellPipe::BellPipe(Bell& bell) {

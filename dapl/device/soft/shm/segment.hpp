@@ -13,7 +13,7 @@
 
 namespace dapple::device::soft {
 
-std::string home_name(const cm::Gid& id);
+std::string segment_name(const cm::Gid& id);
 
 class ShmSegment {
  public:
@@ -25,7 +25,7 @@ class ShmSegment {
   [[nodiscard]] PublishedKey* keys() const {
     return reinterpret_cast<PublishedKey*>(mapping_.data() + kKeysOffset);
   }
-  [[nodiscard]] ShmAddress contact() const;
+  [[nodiscard]] ShmAddress shm_address() const;
 
   // Backs the worker's bell with memory.
   Bell& open_bell(unsigned worker);
@@ -33,8 +33,8 @@ class ShmSegment {
   void open_inbox(unsigned worker);
 
   std::unique_ptr<Allocation> allocate(std::size_t size, DeviceHost& host);
-  // Tells neighbours where to map the grant's memory, if it came from allocate().
-  void locate(MrEntry& grant) const;
+  // Tells peers where to map a region's memory, if it came from allocate().
+  void locate(MrEntry& entry) const;
 
  private:
   class Block;
@@ -44,7 +44,7 @@ class ShmSegment {
   Descriptor file_;
   Mapping mapping_;
   std::uint32_t reserved_keys_ = 0;
-  // Offsets are never reused, so a neighbour's stale mapping cannot reach a newer block.
+  // Offsets are never reused, so a peer's stale mapping cannot reach a newer block.
   std::uint64_t next_block_offset_ = kBlocksOffset;
   std::map<std::uint64_t, const Block*> blocks_;  // by address
 };

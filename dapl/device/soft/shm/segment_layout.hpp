@@ -1,9 +1,20 @@
-// What an adapter shares with every neighbour (a peer adapter of the same user on the same host).
-// One sparse file holds ShmSegmentLayout, then the key table, then memory from the allocator.
+// An adapter's segment: the sparse file that it shares with peer adapters of the same user on the
+// same host.
+//
+//   0             +------------------------------------------+
+//                 | header: id, key cipher, liveness mutex   |
+//                 | a Bell for each worker                   |  ShmSegmentLayout
+//                 | Inbox: control words, then 512 slots     |
+//   kKeysOffset   +------------------------------------------+
+//                 | a PublishedKey for each slot             |  read-only to peers
+//   kBlocksOffset +------------------------------------------+
+//                 | blocks from dapple_mem_alloc             |  peers map each as they need it
+//                 +------------------------------------------+
 #pragma once
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "cm/queue_pair.hpp"
@@ -21,7 +32,7 @@ inline constexpr std::uint64_t kMappingUnit = std::uint64_t{64} * 1024;
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 
-// Asks neighbours for a signal. Each request has its own number, and a neighbour clears it only
+// Asks peers for a signal. Each request has its own number, and a peer clears it only
 // after signalling, so that neither a later request nor one who dies half way loses a signal.
 inline void raise_flag(std::atomic<std::uint32_t>& flag, std::uint32_t& requests) {
   flag.store(requests++ << 1 | 1, std::memory_order_seq_cst);
@@ -47,7 +58,7 @@ struct Bell {
   alignas(kCacheLine) std::array<std::atomic<std::uint64_t>, kMaxQueuePairs / 64> words;
 };
 
-// Datagrams from every neighbour.
+// Datagrams from every peer.
 struct Inbox {
   static constexpr std::uint32_t kSlots = 512;
 
@@ -82,11 +93,11 @@ struct KeyCipher {
 
 struct ShmSegmentLayout {
   std::uint64_t own_address;  // of this structure in its owner, to probe cross-memory attach
-  std::uint64_t probe;        // neighbours write here to probe the other direction
+  std::uint64_t probe;        // peers write here to probe the other direction
   cm::Gid id;
   KeyCipher cipher;
   std::atomic<std::uint32_t> key_count;  // slots that have memory behind them
-  LivenessMutex presence;
+  LivenessMutex liveness;
   std::array<Bell, kMaxWorkers> bells;
   Inbox inbox;
 };
@@ -116,11 +127,11 @@ struct MrEntry {
   }
 };
 
-// Neighbours map these read-only, and check their direct accesses against them.
+// Peers map these read-only, and check their direct accesses against them.
 struct alignas(kCacheLine) PublishedKey {
-  std::atomic<std::uint32_t> key;  // 0 while the slot is free; stored after the grant
+  std::atomic<std::uint32_t> key;  // 0 while the slot is free; stored after the entry
   std::uint32_t serial;            // how many keys the slot has had
-  MrEntry grant;
+  MrEntry entry;
 };
 static_assert(sizeof(PublishedKey) == kCacheLine);
 
@@ -128,5 +139,14 @@ inline constexpr std::uint64_t kKeysOffset =
     (sizeof(ShmSegmentLayout) + kMappingUnit - 1) / kMappingUnit * kMappingUnit;
 inline constexpr std::uint64_t kKeysSize = kMaxKeys * sizeof(PublishedKey);
 inline constexpr std::uint64_t kBlocksOffset = kKeysOffset + kKeysSize;
+
+static_assert(kLayoutVersion == 4 && offsetof(ShmSegmentLayout, id) == 16 &&
+                  offsetof(ShmSegmentLayout, cipher) == 32 &&
+                  offsetof(ShmSegmentLayout, key_count) == 40 &&
+                  offsetof(ShmSegmentLayout, bells) == 128 && sizeof(Bell) == 8320 &&
+                  offsetof(ShmSegmentLayout, inbox) == 66'688 && offsetof(Inbox, slots) == 384 &&
+                  sizeof(Inbox::Slot) == 4160 && sizeof(MrEntry) == 56 &&
+                  kKeysOffset == 34 * kMappingUnit && kBlocksOffset == 290 * kMappingUnit,
+              "a new layout needs a new version");
 
 }  // namespace dapple::device::soft

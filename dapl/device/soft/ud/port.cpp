@@ -29,7 +29,7 @@ Descriptor open_udp_socket(const Address& address) {
 
 DatagramPort::DatagramPort(Context& context)
     : context_(context),
-      inbox_(context.home.layout().inbox),
+      inbox_(context.segment.layout().inbox),
       socket_(open_udp_socket(context.address)) {
   Address bound;
   socklen_t size = sizeof bound;
@@ -37,7 +37,7 @@ DatagramPort::DatagramPort(Context& context)
     throw system_failure("finding the adapter's UDP port", errno);
   }
   udp_port_ = bound.port();
-  if (!context.tcp_only) context.home.open_inbox(context.worker);
+  if (!context.tcp_only) context.segment.open_inbox(context.worker);
   rest();
   context.poller.watch_socket(socket_.get(), *this, false);
   try {
@@ -72,13 +72,13 @@ void DatagramPort::expect_udp() noexcept {
 
 bool DatagramPort::send(Destination& to, const DatagramHeader& header,
                         const Cursor& payload) noexcept {
-  if (to.neighbour) {
-    if (to.neighbour->known_dead()) return true;
+  if (to.peer) {
+    if (to.peer->known_dead()) return true;
     const auto fill = [&](Inbox::Slot& slot) {
       slot.header = header;
       Cursor(payload).gather(slot.payload.data(), payload.remaining());
     };
-    if (put_in_inbox(*to.neighbour, context_.home.pid(), fill)) {
+    if (put_in_inbox(*to.peer, context_.segment.pid(), fill)) {
       to.stuck = false;
       return true;
     }

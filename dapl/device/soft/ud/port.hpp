@@ -1,4 +1,5 @@
-// An adapter's way in and out for datagrams: its inbox for neighbours, and UDP for everyone.
+// An adapter's way in and out for datagrams: its inbox for peers on this host, and UDP for
+// everyone.
 #pragma once
 
 #include <memory>
@@ -10,7 +11,7 @@ namespace dapple::device::soft {
 
 // Where one peer's datagrams go. Sends that wait for room keep it after its handle is gone.
 struct Destination {
-  std::shared_ptr<ShmPeer> neighbour;
+  std::shared_ptr<ShmPeer> peer;
   Address udp_address;
   std::uint32_t qkey = 0;
   // Its inbox has stayed full or locked, so nobody waits for it until it takes a datagram again.

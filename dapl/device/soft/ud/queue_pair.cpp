@@ -87,20 +87,20 @@ UdQueuePair::~UdQueuePair() {
 cm::QpInfo UdQueuePair::info() const {
   cm::QpInfo info = context_.info(cm::QpType::ud, number_.value());
   info.qkey = qkey_;
-  ShmAddress contact = context_.contact();
-  contact.udp_port = port_.udp_port();
-  contact.store(info);
+  ShmAddress shm_address = context_.shm_address();
+  shm_address.udp_port = port_.udp_port();
+  shm_address.store(info);
   return info;
 }
 
 std::unique_ptr<cm::AddressHandle> UdQueuePair::create_address_handle(const cm::QpInfo& remote,
                                                                       const Address& address) {
-  Destination destination{context_.find_neighbour(remote),
+  Destination destination{context_.find_peer(remote),
                           address.with_port(ShmAddress::of(remote).udp_port), remote.qkey};
-  if (destination.neighbour && destination.neighbour->inbox().open.load() == 0) {
-    destination.neighbour.reset();
+  if (destination.peer && destination.peer->inbox().open.load() == 0) {
+    destination.peer.reset();
   }
-  if (!destination.neighbour) {
+  if (!destination.peer) {
     if (address.family() != context_.address.family()) {
       throw Error(failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE),
                   "datagrams cannot go from " + dapple::to_string(context_.address) + " to " +
@@ -121,7 +121,7 @@ inline void UdQueuePair::describe(const Request& request, DatagramHeader& header
   header.immediate = immediate ? request.immediate : 0;
   header.sender_qpn = number_.value();
   header.reserved = 0;
-  header.sender_node = context_.home.id();
+  header.sender_node = context_.segment.id();
 }
 
 DAT_RETURN UdQueuePair::post(const Request& request) noexcept {
@@ -130,9 +130,9 @@ DAT_RETURN UdQueuePair::post(const Request& request) noexcept {
     copy_small(slot.payload.data(), pointer_to(request.segments->virtual_address), request.length);
     describe(request, slot.header);
   };
-  if (!destination.neighbour || destination.stuck || request.segment_count != 1 ||
+  if (!destination.peer || destination.stuck || request.segment_count != 1 ||
       request.length > context_.mtu || down_ || !backlog_.empty() ||
-      !put_in_inbox(*destination.neighbour, context_.home.pid(), fill)) {
+      !put_in_inbox(*destination.peer, context_.segment.pid(), fill)) {
     return post_slowly(request);
   }
   complete(ticket_of(request), DAT_DTO_SUCCESS);
@@ -212,10 +212,10 @@ bool UdQueuePair::deliver(const DatagramHeader& header, const std::byte* payload
   const Segment* segments = segments_after(receive);
   if (receive.segment_count == 1) [[likely]] {
     std::byte* buffer = pointer_to(segments->virtual_address);
-    write_route_header(buffer, header, context_.home.id());
+    write_route_header(buffer, header, context_.segment.id());
     place(buffer + kDatagramHeaderSize, payload, header.length);
   } else {
-    scatter_datagram({segments, length}, header, context_.home.id(), payload);
+    scatter_datagram({segments, length}, header, context_.segment.id(), payload);
   }
 
   const bool immediate = (header.flags & Header::kImmediate) != 0;

@@ -1,4 +1,4 @@
-#include "core/adapter.hpp"
+#include "core/ia.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -141,14 +141,14 @@ void Adapter::offer_async_evd(const Evd& evd) {
 }
 
 void Adapter::post_async(DAT_EVENT_NUMBER number, DAT_HANDLE subject, DAT_COUNT reason,
-                         Notices* spare) noexcept {
+                         QueuedEvents* spare) noexcept {
   count(DCNT_IA_ASYNC_ERROR);
   if (number == DAT_ASYNC_ERROR_EP_BROKEN) count(DCNT_IA_ASYNC_QP_ERROR);
   if (number == DAT_ASYNC_ERROR_EVD_OVERFLOW) count(DCNT_IA_ASYNC_CQ_ERROR);
-  QueuedEvent notice;
-  notice.event.event_number = number;
-  notice.event.event_data.asynch_error_event_data = {subject, reason};
-  if (control_) async_events_.post(*this, notice, spare);
+  QueuedEvent queued;
+  queued.event.event_number = number;
+  queued.event.event_data.asynch_error_event_data = {subject, reason};
+  if (control_) async_events_.post(*this, queued, spare);
 }
 
 void Adapter::on_device_event(device::DeviceEvent event) noexcept {

@@ -5,8 +5,8 @@
 #include <limits>
 #include <span>
 
-#include "core/adapter.hpp"
 #include "core/ep.hpp"
+#include "core/ia.hpp"
 
 namespace dapple::core {
 namespace {

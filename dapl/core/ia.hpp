@@ -75,7 +75,7 @@ class Adapter final : public Object, private device::DeviceHost {
   // Makes this the asynchronous EVD, if it is fit and the adapter was opened without one.
   void offer_async_evd(const Evd& evd);
   void post_async(DAT_EVENT_NUMBER number, DAT_HANDLE subject, DAT_COUNT reason,
-                  Notices* spare = nullptr) noexcept;
+                  QueuedEvents* spare = nullptr) noexcept;
 
   [[nodiscard]] AdapterCounters& counters() noexcept { return counters_; }
   void count(DAT_IA_COUNTERS counter) noexcept {
