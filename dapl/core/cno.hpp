@@ -13,7 +13,7 @@ namespace dapple::core {
 
 // A CNO. Its EVDs may be in any domains, so it has a lock of its own, which they take under theirs.
 // It never looks at an EVD's queue: they tell it what it needs, and it keeps that in Evd::CnoState.
-class Cno final : public Object {
+class alignas(kCacheLine) Cno final : public Object {
  public:
   static constexpr Kind kKind = Kind::cno;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_CNO;

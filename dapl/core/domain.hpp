@@ -12,6 +12,7 @@
 #include <initializer_list>
 #include <memory>
 
+#include "base/cache_lines.hpp"
 #include "core/object.hpp"
 #include "core/progress.hpp"
 #include "core/region_cache.hpp"
@@ -81,8 +82,8 @@ class Domain final : public device::WorkerLock {
   std::atomic<DomainSet> tied_;
   const std::unique_ptr<device::Worker> worker_;
 
-  alignas(64) Domain* root_ = this;  // whose lock the tied domains use
-  int nesting_ = 0;                  // of lock(); kept in the root
+  alignas(kCacheLine) Domain* root_ = this;  // whose lock the tied domains use
+  int nesting_ = 0;                          // of lock(); kept in the root
   std::uint32_t idle_polls_ = 0;
   std::atomic<std::uint32_t> waiters_{0};
   List<Object, InDomain> members_;
@@ -171,7 +172,7 @@ class Domains {
   std::atomic<DomainSet> all_{0};
   Domain* datagram_domain_ = nullptr;
 
-  alignas(64) std::atomic<std::uint32_t> bystanders_{0};  // waiters that watch no domain
+  alignas(kCacheLine) std::atomic<std::uint32_t> bystanders_{0};  // waiters that watch no domain
   unsigned next_to_look_at_ = 0;
 };
 

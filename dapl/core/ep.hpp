@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/cache_lines.hpp"
 #include "core/counters.hpp"
 #include "core/ep_service.hpp"
 #include "core/ep_setup.hpp"
@@ -21,7 +22,7 @@ class UdService;
 // Who has an endpoint set aside for a connection that is yet to be accepted.
 enum class Claim : std::uint8_t { none, service_point, request, provider };
 
-class alignas(64) Endpoint final : public Object, private device::QueuePairObserver {
+class alignas(kCacheLine) Endpoint final : public Object, private device::QueuePairObserver {
  public:
   static constexpr Kind kKind = Kind::ep;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_EP;

@@ -42,7 +42,7 @@ class Connection final : public CmId, public Link<Connection> {
   QueuedEvents spare_events_;
 };
 
-class Service {
+class alignas(kCacheLine) Service {
  public:
   Service() = default;
   Service(const Service&) = delete;

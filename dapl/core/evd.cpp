@@ -35,7 +35,7 @@ Evd::Evd(Adapter& adapter, DAT_COUNT length, std::uint32_t flags)
     : Object(adapter, kKind), flags_(flags), length_(checked_queue_length(length)) {
   require(flags != 0 && (flags & ~kAllEvdFlags) == 0, bad_argument(4));
   if (takes(kCompletionFlags)) {
-    storage_ = std::make_unique<device::Completion[]>(kFirstRingSize);
+    storage_ = make_line_array<device::Completion>(kFirstRingSize);
     ring_ = storage_.get();
     mask_ = kFirstRingSize - 1;
   }
@@ -84,9 +84,11 @@ void Evd::retune() noexcept {
 
 void Evd::make_room() noexcept {
   const std::uint32_t capacity = 2 * (mask_ + 1);
-  std::unique_ptr<device::Completion[]> larger;
-  if (capacity <= kMaxQueueLength) larger.reset(new (std::nothrow) device::Completion[capacity]);
-  if (!larger) {
+  LineArray<device::Completion> larger;
+  try {
+    if (capacity > kMaxQueueLength) throw std::bad_alloc();
+    larger = make_line_array<device::Completion>(capacity);
+  } catch (const std::bad_alloc&) {
     ++head_;
     if (!has_overflowed_ || has_reached(taken(), overflow_end_)) {
       log(Topic::error, "an EVD with ", size(), " events cannot grow, and is dropping its oldest");

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/cache_lines.hpp"
 #include "core/counters.hpp"
 #include "core/domain.hpp"
 #include "core/object.hpp"
@@ -20,10 +21,10 @@ inline constexpr DAT_COUNT kMaxQueueLength = 1 << 22;
 
 // An EVD. Completions are in the sink's ring and other events in a list, merged in arrival order.
 // It joins a domain when an endpoint first names it for completions.
-class alignas(64) Evd final : public Object,
-                              public device::CompletionSink,
-                              public Link<Attached>,
-                              public Link<Triggered> {
+class alignas(kCacheLine) Evd final : public Object,
+                                      public device::CompletionSink,
+                                      public Link<Attached>,
+                                      public Link<Triggered> {
  public:
   static constexpr Kind kKind = Kind::evd;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE1;
@@ -118,7 +119,7 @@ class alignas(64) Evd final : public Object,
   // Brings the fields that the data path reads into line with the rest.
   void retune() noexcept;
 
-  std::unique_ptr<device::Completion[]> storage_;
+  LineArray<device::Completion> storage_;
   std::unique_ptr<device::CompletionQueue> queue_;
   EvdCounters counters_{};
   EvdCounters dequeues_{};      // outcomes that counters_ does not yet have

@@ -6,12 +6,13 @@
 #include <thread>
 
 #include "base/assert.hpp"
+#include "base/cache_lines.hpp"
 
 namespace dapple::core {
 
 // Uncontended, this costs one atomic step to take and a plain store to drop: a fence on release
 // would wait for the stores that the holder just made to shared memory.
-class alignas(64) Lock {
+class alignas(kCacheLine) Lock {
  public:
   [[nodiscard]] bool try_lock() noexcept {
     if ((held_.fetch_or(1, std::memory_order_acquire) & 1) != 0) return false;

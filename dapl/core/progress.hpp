@@ -18,6 +18,7 @@
 #include <cstdint>
 #include <thread>
 
+#include "base/cache_lines.hpp"
 #include "base/doorbell.hpp"
 #include "base/thread.hpp"
 #include "core/list.hpp"
@@ -109,7 +110,7 @@ class Progress {
   PollLease lease_;
 
   // Other domains' threads read this line, which is written only when the poller changes.
-  alignas(64) std::atomic<std::thread::id> poller_;
+  alignas(kCacheLine) std::atomic<std::thread::id> poller_;
   Doorbell leader_bell_;
   Doorbell thread_bell_;
   Thread thread_;

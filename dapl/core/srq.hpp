@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/cache_lines.hpp"
 #include "core/memory_map.hpp"
 #include "core/object.hpp"
 #include "core/pz.hpp"
@@ -10,7 +11,7 @@
 namespace dapple::core {
 
 // An SRQ. The EVDs of its endpoints come into its domain.
-class alignas(64) Srq final : public Object, private device::SharedQueueObserver {
+class alignas(kCacheLine) Srq final : public Object, private device::SharedQueueObserver {
  public:
   static constexpr Kind kKind = Kind::srq;
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_SRQ;

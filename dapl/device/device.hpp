@@ -19,6 +19,7 @@
 #include <span>
 #include <string>
 
+#include "base/cache_lines.hpp"
 #include "cm/manager.hpp"
 #include "device/completion.hpp"
 #include "device/settings.hpp"
@@ -173,7 +174,7 @@ class SharedQueueObserver {
   ~SharedQueueObserver() = default;
 };
 
-class SharedQueue {
+class alignas(kCacheLine) SharedQueue {
  public:
   virtual ~SharedQueue() = default;
   virtual DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
@@ -201,7 +202,7 @@ class QueuePairObserver {
 // acceptor, from RTS on. After shut_down, posts succeed and are flushed. The destructor
 // adds no completion, except for receives already taken from a shared queue. UD sends that were
 // posted before it still leave.
-class QueuePair : public cm::QueuePair {
+class alignas(kCacheLine) QueuePair : public cm::QueuePair {
  public:
   virtual DAT_RETURN post(const Request& request) noexcept = 0;
   virtual DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,

@@ -104,13 +104,13 @@ BOOST_AUTO_TEST_CASE(an_old_payload_never_passes_for_a_record) {
   // The third line of this lap will hold what the third record of the next lap starts with.
   const std::uint64_t first_word = Ring::word_at(memory.data());
   const std::uint64_t forged = first_word + std::uint64_t{Ring::kNumberStep} * (per_lap + 2);
-  std::vector<std::byte> payload(kCacheLine);
-  std::memcpy(&payload[kCacheLine - Ring::kWordSize], &forged, sizeof forged);
+  std::vector<std::byte> payload(dapple::kCacheLine);
+  std::memcpy(&payload[dapple::kCacheLine - Ring::kWordSize], &forged, sizeof forged);
   BOOST_REQUIRE(pass(payload));
   for (std::uint32_t count = 0; count < 2 * per_lap; ++count) {
     BOOST_REQUIRE(pass(small));
-    if (reader.position() == 3 * std::uint64_t{Ring::kCapacity} + 3 * kCacheLine) {
-      BOOST_TEST(Ring::word_at(memory.data() + 2 * kCacheLine).load() == forged);
+    if (reader.position() == 3 * std::uint64_t{Ring::kCapacity} + 3 * dapple::kCacheLine) {
+      BOOST_TEST(Ring::word_at(memory.data() + 2 * dapple::kCacheLine).load() == forged);
     }
   }
 }

@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace dapple::device::soft {
+#include "base/cache_lines.hpp"
 
-inline constexpr std::size_t kCacheLine = 64;
+namespace dapple::device::soft {
 
 inline constexpr std::uint32_t kMaxSegments = 32;
 inline constexpr std::uint32_t kMaxMessage = 1U << 31;

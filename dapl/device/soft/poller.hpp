@@ -29,7 +29,7 @@ class Watcher {
   ~Watcher() = default;
 };
 
-class Task : public boost::intrusive::list_base_hook<AutoHook> {
+class alignas(kCacheLine) Task : public boost::intrusive::list_base_hook<AutoHook> {
  public:
   // Does a bounded amount of work, and returns whether there was any.
   virtual bool progress() noexcept = 0;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/cache_lines.hpp"
 #include "device/device.hpp"
 
 namespace dapple::device::soft {
@@ -19,7 +20,7 @@ class Slots {
   Slots(std::uint32_t depth, std::uint32_t max_segments)
       : mask_(std::bit_ceil(depth) - 1),
         stride_(sizeof(Entry) + max_segments * sizeof(Segment)),
-        memory_(std::make_unique_for_overwrite<std::byte[]>(capacity() * stride_)) {}
+        memory_(make_line_array<std::byte>(capacity() * stride_)) {}
 
   Entry& operator[](std::uint32_t index) const {
     return *reinterpret_cast<Entry*>(memory_.get() + position(index) * stride_);
@@ -30,7 +31,7 @@ class Slots {
  private:
   std::uint32_t mask_;
   std::size_t stride_;
-  std::unique_ptr<std::byte[]> memory_;
+  LineArray<std::byte> memory_;
 };
 
 template <typename Entry>

@@ -9,6 +9,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/cache_lines.hpp"
 #include "device/device.hpp"
 #include "device/verbs/handles.hpp"
 #include "device/verbs/reactor.hpp"
@@ -40,7 +41,7 @@ std::uint8_t to_status(ibv_wc_status status);
 
 class CompletionChannel;
 
-class HardwareQueue {
+class alignas(kCacheLine) HardwareQueue {
  public:
   HardwareQueue(CompletionChannel& channel, std::uint32_t capacity);
   HardwareQueue(const HardwareQueue&) = delete;

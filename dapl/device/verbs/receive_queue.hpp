@@ -11,6 +11,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/cache_lines.hpp"
 #include "base/log.hpp"
 #include "device/verbs/completion_queue.hpp"
 #include "device/verbs/memory.hpp"
@@ -132,7 +133,7 @@ class ReceiveQueue final : private WorkQueue {
   std::uint32_t window_;
   bool frozen_ = false;
   bool abandoned_ = false;
-  std::deque<Receive> slots_;
+  std::deque<Receive, LineAllocator<Receive>> slots_;
   std::list<HeldReceive> held_;
   std::optional<SlotBuffer> headers_;
 };

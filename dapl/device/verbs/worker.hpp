@@ -3,6 +3,7 @@
 
 #include <boost/intrusive/list_hook.hpp>
 
+#include "base/cache_lines.hpp"
 #include "device/device.hpp"
 #include "device/verbs/completion_queue.hpp"
 #include "device/verbs/mailbox.hpp"
@@ -11,9 +12,10 @@ namespace dapple::device::verbs {
 
 class Port;
 
-class alignas(64) VerbsWorker : public Worker,
-                                public boost::intrusive::list_base_hook<
-                                    boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
+class alignas(kCacheLine) VerbsWorker
+    : public Worker,
+      public boost::intrusive::list_base_hook<
+          boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
  public:
   VerbsWorker(Port& port, WorkerLock& lock);
 

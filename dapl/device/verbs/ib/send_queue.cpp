@@ -60,7 +60,7 @@ SendQueue::SendQueue(RequestHost& host, Domain& domain, const QueuePairSpec& spe
       mask_(std::bit_ceil(window_ + kSpareSlots) - 1),
       signal_mask_(std::bit_floor(std::clamp(window_ / 4, 1U, 64U)) - 1),
       inline_limit_(host.inline_limit()),
-      ring_(new Entry[mask_ + 1]),
+      ring_(make_line_array<Entry>(mask_ + 1)),
       hardware_(host.hardware()),
       reporter_(spec),
       host_(host),

@@ -159,7 +159,7 @@ class SendQueue final : private WorkQueue {
   std::uint32_t mask_;
   std::uint32_t signal_mask_;
   std::uint32_t inline_limit_;
-  std::unique_ptr<Entry[]> ring_;  // NOLINT(modernize-avoid-c-arrays): untouched until used
+  LineArray<Entry> ring_;
   ibv_qp* hardware_;
   ibv_send_wr plain_{};
   ibv_send_wr* refused_ = nullptr;
