@@ -7,7 +7,9 @@ dapple_test_program(dat_test conf_test.cpp failing_new.cpp registry_test.cpp saf
 target_link_libraries(dat_test PRIVATE dat_conf dat_headers ${CMAKE_DL_LIBS})
 target_compile_definitions(dat_test PRIVATE
   LIBDAT2="$<TARGET_LINKER_FILE:dat2>" TEST_PROVIDER="$<TARGET_FILE:dat_test_provider>")
-target_compile_definitions(dat_test PRIVATE $<$<BOOL:${DAPPLE_SANITIZE}>:SHARED_RUNTIME>)
+if(DAPPLE_SANITIZE)
+  target_compile_definitions(dat_test PRIVATE SHARED_RUNTIME)
+endif()
 set_target_properties(dat_test PROPERTIES ENABLE_EXPORTS ON)
 add_dependencies(dat_test dat2 dat_test_provider)
 add_test(NAME dat.registry COMMAND dat_test)

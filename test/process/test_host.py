@@ -173,13 +173,14 @@ class Rdma(Host):
 
     def test_opening_a_port_that_is_down_says_so(self) -> None:
         conf = self.folder / "dat.conf"
-        conf.write_text('down u2.0 nonthreadsafe default libdapple.so.2 d.2.0 "siw0 1"\n')
-        subprocess.run(["ip", "link", "set", "iwarp0", "down"], check=True)
-        self.addCleanup(subprocess.run, ["ip", "link", "set", "iwarp0", "up"], check=True)
+        conf.write_text('down u2.0 nonthreadsafe default libdapple.so.2 d.2.0 "rxe9 1"\n')
+        self.addCleanup(self.start, "sh", "-c", "rdma link delete rxe9; ip link delete spare0")
+        subprocess.run("""ip link add spare0 type dummy; rdma link add rxe9 type rxe netdev spare0
+                          ip address add 203.0.113.1/24 dev spare0""", shell=True, check=True)
         result = self.start(BUILD / "bin/dat_probe", BUILD / "lib/libdat2.so", "down",
-                            DAT_OVERRIDE=conf)
+                            DAT_OVERRIDE=conf, DAPL_SCM_NETDEV="spare0")
         self.assertEqual(result.stdout, "DAT_SUCCESS\n", result.stderr)
-        self.assertIn("siw0 port 1 is DOWN", result.stderr)
+        self.assertIn("rxe9 port 1 is DOWN", result.stderr)
 
 
 def enter_private_network() -> None:
