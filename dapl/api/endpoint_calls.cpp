@@ -50,6 +50,7 @@ DAT_RETURN ep_free(DAT_EP_HANDLE ep) {
   return call<Endpoint>("dat_ep_free", ep, [](Endpoint& endpoint) {
     require(endpoint.claim() == core::Claim::none, endpoint.wrong_state());
     endpoint.adapter().count(DCNT_IA_EP_FREE);
+    endpoint.await_peer();
     destroy(endpoint);
   });
 }

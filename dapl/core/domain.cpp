@@ -2,6 +2,10 @@
 
 #include <chrono>
 #include <thread>
+#include <utility>
+
+#include <chrono>
+#include <thread>
 
 #include "base/log.hpp"
 
@@ -50,6 +54,15 @@ void Domain::lock() noexcept {
 
 void Domain::unlock() noexcept {
   if (--root_->nesting_ == 0) lock_.unlock();
+}
+
+void Domain::pause() noexcept {
+  DAPPLE_ASSERT(all_.control_.is_mine() && is_held());
+  const int nesting = std::exchange(root_->nesting_, 0);
+  lock_.unlock();
+  std::this_thread::sleep_for(std::chrono::microseconds(20));
+  lock_.lock();
+  root_->nesting_ = nesting;
 }
 
 device::CompletionQueue& Domain::discarding_queue() {

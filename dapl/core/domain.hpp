@@ -40,6 +40,9 @@ class Domain final : public device::WorkerLock {
   [[nodiscard]] bool is_held() const noexcept override { return lock_.get().is_mine(); }
   [[nodiscard]] const LockRef& data_lock() const noexcept { return lock_; }
 
+  // For the holder of the control lock and this one: lets the data path run for a moment.
+  void pause() noexcept;
+
   [[nodiscard]] unsigned index() const noexcept { return index_; }
   // This domain, and those that share its lock.
   [[nodiscard]] DomainSet tied() const noexcept { return tied_.load(std::memory_order_relaxed); }

@@ -225,9 +225,15 @@ void Endpoint::modify(DAT_EP_PARAM_MASK mask, const DAT_EP_PARAM& parameters) {
   if (rc() != nullptr) rc()->early_receives()->fail_invalid(*this, setup_);
 }
 
+void Endpoint::await_peer() noexcept {
+  if (!queue_pair_) return;
+  while (!queue_pair_->ready_to_shut_down() || !queue_pair_->ready_to_destroy()) domain()->pause();
+}
+
 void Endpoint::reset() {
   if (state() == DAT_EP_STATE_UNCONNECTED) return;
   require(state_ == DAT_EP_STATE_DISCONNECTED, wrong_state());
+  await_peer();
   queue_pair_ = make_queue_pair(setup_, domain());
   private_data_.reset();
   remote_address_ = {};

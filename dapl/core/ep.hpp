@@ -66,6 +66,8 @@ class alignas(kCacheLine) Endpoint final : public Object, private device::QueueP
   [[nodiscard]] DAT_EP_PARAM query();
   void modify(DAT_EP_PARAM_MASK mask, const DAT_EP_PARAM& parameters);
   void reset();
+  // Waits for whatever the end of the queue pair needs of the peer, while the data path runs.
+  void await_peer() noexcept;
   [[nodiscard]] std::uint32_t pending_requests() noexcept;
   [[nodiscard]] std::uint32_t pending_receives() noexcept { return service_->pending_receives(); }
   void set_watermarks(DAT_COUNT soft, DAT_COUNT hard);

@@ -118,6 +118,7 @@ void RcService::finish_after_accepts() noexcept {
 
 void RcService::finish(DAT_EVENT_NUMBER number, bool with_private_data) noexcept {
   DAPPLE_ASSERT(connection_ != nullptr);
+  while (!endpoint_.queue_pair_->ready_to_shut_down()) endpoint_.domain()->pause();
   const std::unique_ptr<Connection> connection = std::move(connection_);
   const bool was_established = is_established();
   set_state(DAT_EP_STATE_DISCONNECTED);

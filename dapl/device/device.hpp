@@ -224,6 +224,11 @@ class alignas(kCacheLine) QueuePair : public cm::QueuePair {
   virtual void on_established() noexcept {}
   // Asks for on_drained once every request so far has finished, which may be at once.
   virtual void drain() noexcept = 0;
+  // Each starts what shut_down, or the destructor, would otherwise wait for a peer over, and is
+  // true once no such wait is left. Core repeats the call, and frees the worker's lock in between.
+  // The queue pair is of no further use.
+  [[nodiscard]] virtual bool ready_to_shut_down() noexcept { return true; }
+  [[nodiscard]] virtual bool ready_to_destroy() noexcept { return true; }
   // Delivers what has finished, then flushes the rest in order, all before it returns.
   // It does not call the observer, and a second call does nothing.
   virtual void shut_down() noexcept = 0;

@@ -64,6 +64,7 @@ void play_victim(const Channel& test) {
     die();
   }
   traffic.run_until_established();
+  if (plan.step == Step::client_established) traffic.outlast_iwarp_connect();
   if (plan.step < Step::client_traffic) die();
   traffic.run_to_the_end();
   throw Failure("the connection ended before the kill", {});
@@ -96,6 +97,7 @@ Clock::duration survive(Node& node, const Plan& plan) {
   }
   if (plan.step >= Step::client_traffic) {
     traffic.run_until_established();
+    if (!plan.victim_listens()) traffic.outlast_iwarp_connect();
     traffic.run_for(plan.delay);
   } else if (plan.step == Step::unready) {
     traffic.run_for(plan.delay);

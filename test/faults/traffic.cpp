@@ -223,6 +223,10 @@ std::uint32_t Traffic::run_to_the_end(std::chrono::seconds limit, Where where) {
   return ending_;
 }
 
+void Traffic::outlast_iwarp_connect(Where where) {
+  if (traits().iwarp()) advance(1, where);
+}
+
 void Traffic::stop(Where where) {
   ok(endpoint_.disconnect(), where);
   equal(run_to_the_end(kPatience, where), DAT_CONNECTION_EVENT_DISCONNECTED, where);
@@ -244,6 +248,7 @@ void attach(const Peer& peer, Traffic& traffic, unsigned seed, const Listener& l
   peer.tell(listener.contact, where);
   traffic.accept(listener.next_request(where));
   traffic.run_until_established(where);
+  traffic.outlast_iwarp_connect(where);
 }
 
 }  // namespace dapple::test

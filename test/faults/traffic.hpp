@@ -32,6 +32,10 @@ class Traffic {
   void run_until_established(Where where = {});
   // Until this many more operations have succeeded in each direction.
   void advance(std::uint64_t operations, Where where = {});
+  // Linux 6.12's siw frees a listener that is still in use if its requester is stopped or killed
+  // during the TCP connect (siw_cm_work_handler, SIW_CM_WORK_PEER_CLOSE), which can crash the
+  // guest. verbs/iwarp.cpp covers both sides of that moment.
+  void outlast_iwarp_connect(Where where = {});
   // Until the connection's last event, whose number it gives, once all work is accounted for.
   std::uint32_t run_to_the_end(std::chrono::seconds limit = kPatience, Where where = {});
   // Disconnects, and accounts for all work.

@@ -1,5 +1,5 @@
 # The logic that needs no device.
-dapple_test_program(verbs_logic_test credit_bank_test.cpp gid_table_test.cpp)
+dapple_test_program(verbs_logic_test credit_pool_test.cpp gid_table_test.cpp)
 target_link_libraries(verbs_logic_test PRIVATE device_verbs dat2)
 add_test(NAME verbs.logic COMMAND verbs_logic_test)
 set_tests_properties(verbs.logic PROPERTIES LABELS sanitize TIMEOUT 60)

@@ -17,7 +17,7 @@ ibv_qp& newest_queue_pair();
 // Where this process last had rdma_cm listen.
 Address newest_listener();
 
-// Runs `action` inside the next post of a receive on that device, so under the adapter's lock.
+// Runs `action` inside the next post of a receive on that device, so under its domain's lock.
 // If it gives an errno, the driver refuses the post with it.
 void before_next_receive(ibv_context& device, std::function<int()> action);
 void refuse_next_request(ibv_context& device, int error);

@@ -2,6 +2,7 @@
 #include <rdma/rdma_cma.h>
 
 #include <atomic>
+#include <csignal>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -116,7 +117,7 @@ struct Hoarded {
   DAT_SRQ_HANDLE queue = node.shared_queue();
   Endpoint from_hoarder = node.endpoint(rc_attributes(), queue);
   Endpoint from_other = node.endpoint(rc_attributes(), queue);
-  Endpoint spare = node.endpoint();
+  Endpoint spare = node.sibling(from_hoarder);  // on its EVDs, so under the same lock
   ibv_context& device = *newest_queue_pair().context;
   Endpoint other = other_node.endpoint();
 };
@@ -330,6 +331,44 @@ BOOST_AUTO_TEST_CASE(the_listener_of_an_abandoned_accept_closes_by_itself) {
   require(is_listening(address), "the accept opened no listener");
   ok(dat_ep_free(scene.acceptor.handle));
   eventually([&] { return !is_listening(address); });
+}
+
+BOOST_AUTO_TEST_CASE(a_free_that_waits_for_a_connect_holds_up_no_other_connection) {
+  SlowConnect scene;
+  std::jthread freeing([&] { dat_ep_free(scene.requester.handle); });
+  // Nothing shows that the free has begun, so messages go for longer than it should take to.
+  for (const auto end = Clock::now() + 300ms; Clock::now() < end;) {
+    const auto start = Clock::now();
+    ok(scene.pair.b.receive({}, 1));
+    ok(scene.pair.a.send({}, 2));
+    expect_success(scene.pair.a.requests, 2);
+    expect_success(scene.pair.b.receives, 1);
+    check(Clock::now() - start < 10s, "the message waited for the free");
+  }
+  scene.proceed = true;
+}
+
+// Is established, and is killed before iWARP has connected.
+void play_doomed_requester(const Channel& test) {
+  before_each_connect([] { return raise(SIGKILL); });
+  const Node node;
+  ok(node.endpoint().connect(test.hear<Contact>()));
+  std::this_thread::sleep_for(kPatience);
+}
+const Role kDoomedRequester{"doomed requester", play_doomed_requester};
+
+BOOST_AUTO_TEST_CASE(a_requester_that_dies_before_iwarp_connects_leaves_no_listener) {
+  const Node node;
+  const Listener listener = node.listen();
+  const Endpoint endpoint = node.endpoint();
+  const Peer requester(kDoomedRequester);
+  requester.tell(listener.contact);
+  ok(endpoint.accept(listener.next_request()));
+  ok(endpoint.send({}, 1));
+  endpoint.expect_established();
+  expect_event(endpoint.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
+  expect_status(endpoint.requests, 1, DAT_DTO_ERR_FLUSHED);
+  check(!is_listening(newest_listener()), "the listener outlived its requester");
 }
 
 BOOST_AUTO_TEST_CASE(no_reset_waits_for_an_acceptor_that_has_left) {

@@ -32,15 +32,15 @@ class AllocatedPages final : public Allocation {
 
 class VerbsZone final : public ProtectionZone {
  public:
-  explicit VerbsZone(Port& port) : domain_(port) {}
+  explicit VerbsZone(Port& port) : pd_(port) {}
 
   std::unique_ptr<Region> register_memory(void* address, std::size_t length,
                                           Access access) override {
-    return std::make_unique<MemoryRegion>(domain_, address, length, access);
+    return std::make_unique<MemoryRegion>(pd_, address, length, access);
   }
 
   std::unique_ptr<Window> create_window(WindowScope scope, DAT_HANDLE owner) override {
-    return std::make_unique<MemoryWindow>(domain_, scope, owner);
+    return std::make_unique<MemoryWindow>(pd_, scope, owner);
   }
 
   std::unique_ptr<SharedQueue> create_shared_queue(Worker& worker, std::uint32_t depth,
@@ -48,30 +48,30 @@ class VerbsZone final : public ProtectionZone {
                                                    SharedQueueObserver& observer) override {
     if (attributes().max_shared_queues == 0) refuse("shared receive queues");
     auto& ours = static_cast<VerbsWorker&>(worker);
-    if (domain_.port().is_iwarp()) {
-      return std::make_unique<IwarpSharedQueue>(domain_, ours, depth, max_segments, observer);
+    if (pd_.port().is_iwarp()) {
+      return std::make_unique<IwarpSharedQueue>(pd_, ours, depth, max_segments, observer);
     }
-    return std::make_unique<SharedReceiveQueue>(domain_, ours, depth, max_segments, observer);
+    return std::make_unique<SharedReceiveQueue>(pd_, ours, depth, max_segments, observer);
   }
 
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) override {
     const bool datagram = spec.type == cm::QpType::ud;
-    if (!domain_.port().is_iwarp()) {
-      if (datagram) return std::make_unique<IbQueuePair>(domain_, spec);
-      return std::make_unique<IbRcQueuePair>(domain_, spec);
+    if (!pd_.port().is_iwarp()) {
+      if (datagram) return std::make_unique<IbQueuePair>(pd_, spec);
+      return std::make_unique<IbRcQueuePair>(pd_, spec);
     }
     if (datagram) refuse("datagrams, being iWARP");
     return std::make_unique<IwarpQueuePair>(
-        domain_, static_cast<IwarpWorker*>(spec.worker)->connector(), spec);
+        pd_, static_cast<IwarpWorker*>(spec.worker)->connector(), spec);
   }
 
  private:
-  [[nodiscard]] const Attributes& attributes() const { return domain_.port().attributes(); }
+  [[nodiscard]] const Attributes& attributes() const { return pd_.port().attributes(); }
   [[noreturn]] void refuse(const char* feature) const {
     throw Error(failure(DAT_MODEL_NOT_SUPPORTED), attributes().name + " has no " + feature);
   }
 
-  Domain domain_;
+  ProtectionDomain pd_;
 };
 
 class VerbsDevice final : public Device {

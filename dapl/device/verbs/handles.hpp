@@ -15,7 +15,7 @@ struct Release {
   void operator()(ibv_device** list) const noexcept { ibv_free_device_list(list); }
   void operator()(ibv_context* context) const noexcept { ibv_close_device(context); }
   void operator()(ibv_comp_channel* channel) const noexcept { ibv_destroy_comp_channel(channel); }
-  void operator()(ibv_pd* domain) const noexcept { ibv_dealloc_pd(domain); }
+  void operator()(ibv_pd* pd) const noexcept { ibv_dealloc_pd(pd); }
   void operator()(ibv_mr* region) const noexcept { ibv_dereg_mr(region); }
   void operator()(ibv_mw* window) const noexcept { ibv_dealloc_mw(window); }
   void operator()(ibv_ah* path) const noexcept { ibv_destroy_ah(path); }

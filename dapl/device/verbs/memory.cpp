@@ -32,13 +32,14 @@ Pages::Pages(std::size_t size) {
 
 Pages::~Pages() { ::munmap(bytes_.data(), bytes_.size()); }
 
-Domain::Domain(Port& port)
+ProtectionDomain::ProtectionDomain(Port& port)
     : port_(port),
-      domain_(own(ibv_alloc_pd(&port.context()), "creating a protection domain",
-                  DAT_RESOURCE_PROTECTION_DOMAIN)) {}
+      pd_(own(ibv_alloc_pd(&port.context()), "creating a protection domain",
+              DAT_RESOURCE_PROTECTION_DOMAIN)) {}
 
-Owned<ibv_mr> Domain::register_memory(void* address, std::size_t length, unsigned access) const {
-  Owned<ibv_mr> region(ibv_reg_mr(domain_.get(), address, length, access));
+Owned<ibv_mr> ProtectionDomain::register_memory(void* address, std::size_t length,
+                                                unsigned access) const {
+  Owned<ibv_mr> region(ibv_reg_mr(pd_.get(), address, length, access));
   if (region) return region;
   const int error = errno;
   const std::string action =
@@ -51,59 +52,59 @@ Owned<ibv_mr> Domain::register_memory(void* address, std::size_t length, unsigne
   throw system_failure(action, error == EPERM ? ENOMEM : error, DAT_RESOURCE_MEMORY_REGION);
 }
 
-std::uint32_t Domain::read_sink_key(std::uint32_t local_key) {
+std::uint32_t ProtectionDomain::read_sink_key(std::uint32_t local_key) {
   MemoryRegion* region = regions_.find(local_key);
   return region == nullptr ? local_key : region->read_sink_key();
 }
 
-std::shared_ptr<Binding> Domain::create_binding(ibv_mw_type type) {
+std::shared_ptr<Binding> ProtectionDomain::create_binding(ibv_mw_type type) {
   const auto guard = lock_bindings();
   const std::shared_ptr<Binding> binding(new Binding, [this](const Binding* unused) {
     const auto deleter_guard = lock_bindings();
     delete unused;
   });
-  binding->window = own(ibv_alloc_mw(domain_.get(), type), "creating a memory window",
-                        DAT_RESOURCE_MEMORY_REGION);
+  binding->window =
+      own(ibv_alloc_mw(pd_.get(), type), "creating a memory window", DAT_RESOURCE_MEMORY_REGION);
   bindings_.push_back(*binding);
   return binding;
 }
 
-void Domain::revoke_windows_of(const ibv_qp* queue_pair) noexcept {
+void ProtectionDomain::revoke_windows_of(const ibv_qp* queue_pair) noexcept {
   const auto guard = lock_bindings();
   for (Binding& binding : bindings_) {
     if (binding.queue_pair == queue_pair) binding.revoke();
   }
 }
 
-MemoryRegion::MemoryRegion(Domain& domain, void* address, std::size_t length, Access access)
-    : domain_(domain) {
-  const Attributes& attributes = domain.port().attributes();
+MemoryRegion::MemoryRegion(ProtectionDomain& pd, void* address, std::size_t length, Access access)
+    : pd_(pd) {
+  const Attributes& attributes = pd.port().attributes();
   const bool written = access.local_write || access.remote_write || access.remote_atomic;
   access.remote_atomic &= attributes.atomics;
   access_ = to_remote_access(access) | (written ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0);
-  Port& port = domain.port();
+  Port& port = pd.port();
   port.host().unlocked([&] {
     if (attributes.max_windows > 0) {
       // The right to bind makes the kernel pin the pages as writable, which read-only ones refuse.
-      region_.reset(ibv_reg_mr(&domain.get(), address, length, access_ | IBV_ACCESS_MW_BIND));
+      region_.reset(ibv_reg_mr(&pd.get(), address, length, access_ | IBV_ACCESS_MW_BIND));
       if (region_) access_ |= IBV_ACCESS_MW_BIND;
     }
-    if (!region_) region_ = domain.register_memory(address, length, access_);
+    if (!region_) region_ = pd.register_memory(address, length, access_);
   });
   if (!port.is_iwarp()) return;
-  domain.regions_.insert(*this, [&port] { port.visit_workers([](VerbsWorker& /*worker*/) {}); });
+  pd.regions_.insert(*this, [&port] { port.visit_workers([](VerbsWorker& /*worker*/) {}); });
 }
 
 MemoryRegion::~MemoryRegion() {
-  Port& port = domain_.port();
+  Port& port = pd_.port();
   {
-    const auto guard = domain_.lock_bindings();
-    for (Binding& binding : domain_.bindings_) {
+    const auto guard = pd_.lock_bindings();
+    for (Binding& binding : pd_.bindings_) {
       if (binding.region == this) binding.revoke();
     }
   }
   if (port.is_iwarp()) {
-    domain_.regions_.erase(*this);
+    pd_.regions_.erase(*this);
     port.visit_workers([](VerbsWorker& /*worker*/) {});
   }
   port.host().unlocked([this] {
@@ -111,13 +112,13 @@ MemoryRegion::~MemoryRegion() {
     read_sink_.reset();
   });
   // The memory may be unmapped next, and completions that nobody has polled yet may touch it.
-  if (domain_.has_datagrams_ || port.copies_when_polled()) poll_every_queue(port);
+  if (pd_.has_datagrams_ || port.quirks().copies_when_polled) poll_every_queue(port);
 }
 
 Owned<ibv_mr> MemoryRegion::register_part(std::uint64_t address, std::size_t length) const {
   const std::uint64_t offset = address - reinterpret_cast<std::uintptr_t>(region_->addr);
-  return domain_.register_memory(static_cast<std::byte*>(region_->addr) + offset, length,
-                                 access_ & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
+  return pd_.register_memory(static_cast<std::byte*>(region_->addr) + offset, length,
+                             access_ & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
 }
 
 // iWARP delivers a read's answer as a remote write. Granting that under a second key keeps the one
@@ -127,33 +128,31 @@ std::uint32_t MemoryRegion::read_sink_key() {
   if (const ibv_mr* ready = ready_read_sink_.load()) return ready->lkey;
   const std::lock_guard guard(read_sink_mutex_);
   if (!read_sink_) {
-    read_sink_ = domain_.register_memory(region_->addr, region_->length,
-                                         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    read_sink_ = pd_.register_memory(region_->addr, region_->length,
+                                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     ready_read_sink_.store(read_sink_.get());
   }
   return read_sink_->lkey;
 }
 
-MemoryWindow::MemoryWindow(Domain& domain, WindowScope scope, DAT_HANDLE owner)
-    : domain_(domain),
-      type_(scope == WindowScope::zone ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2),
-      owner_(owner) {
-  const Port& port = domain.port();
+MemoryWindow::MemoryWindow(ProtectionDomain& pd, WindowScope scope, DAT_HANDLE owner)
+    : pd_(pd), type_(scope == WindowScope::zone ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2), owner_(owner) {
+  const Port& port = pd.port();
   if (port.attributes().max_windows == 0 ||
       (type_ == IBV_MW_TYPE_2 &&
        !port.has(IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B))) {
     throw Error(failure(DAT_MODEL_NOT_SUPPORTED),
                 port.attributes().name + " has no memory windows of type " + std::to_string(type_));
   }
-  binding_ = domain.create_binding(type_);
+  binding_ = pd.create_binding(type_);
 }
 
 template <typename Action>
 void MemoryWindow::for_each_binding(Action action) {
-  const auto guard = domain_.lock_bindings();
+  const auto guard = pd_.lock_bindings();
   if (binding_) action(*binding_);
-  if (!has_stragglers_) return;
-  for (Binding& binding : domain_.bindings_) {
+  if (!has_replaced_bindings_) return;
+  for (Binding& binding : pd_.bindings_) {
     if (binding.former_owner == this) action(binding);
   }
 }
@@ -167,7 +166,7 @@ MemoryWindow::~MemoryWindow() {
   // A bind that finds its window gone breaks the connection, so it gets a moment to run.
   wait_until(
       [&] {
-        if (!settled()) poll_every_queue(domain_.port());
+        if (!settled()) poll_every_queue(pd_.port());
         return settled();
       },
       std::chrono::milliseconds(200));
@@ -179,7 +178,7 @@ MemoryWindow::~MemoryWindow() {
 
 void MemoryWindow::on_invalidated() noexcept {
   if (!binding_) return;
-  const auto guard = domain_.lock_bindings();
+  const auto guard = pd_.lock_bindings();
   binding_->exact_region.reset();
   binding_->region = nullptr;
   binding_->queue_pair = nullptr;
@@ -188,7 +187,7 @@ void MemoryWindow::on_invalidated() noexcept {
 void MemoryWindow::commit(std::shared_ptr<Binding> binding) noexcept {
   if (binding_ && binding_ != binding && binding_->pending > 0) {
     binding_->former_owner = this;
-    has_stragglers_ = true;
+    has_replaced_bindings_ = true;
   }
   binding_ = std::move(binding);
 }
@@ -198,13 +197,13 @@ std::shared_ptr<Binding> MemoryWindow::prepare(const MemoryRegion& region) {
       binding_ && binding_->window &&
       (binding_->region == nullptr ||
        (type_ == IBV_MW_TYPE_1 && binding_->region == &region && !binding_->exact_region));
-  return reusable ? binding_ : domain_.create_binding(type_);
+  return reusable ? binding_ : pd_.create_binding(type_);
 }
 
-SlotBuffer::SlotBuffer(const Domain& domain, std::uint32_t count, std::uint32_t slot_size,
+SlotBuffer::SlotBuffer(const ProtectionDomain& pd, std::uint32_t count, std::uint32_t slot_size,
                        unsigned access)
     : pages_(std::size_t{count} * slot_size),
-      region_(domain.register_memory(pages_.bytes().data(), pages_.bytes().size(), access)),
+      region_(pd.register_memory(pages_.bytes().data(), pages_.bytes().size(), access)),
       slot_size_(slot_size) {}
 
 Segment SlotBuffer::fill(std::uint32_t index, const Segment& source) const {

@@ -42,7 +42,7 @@ struct Binding
     exact_region.reset();
   }
 
-  // Soft-RoCE checks only the region's bounds, so there the window gets a region of its own size.
+  // A region of the window's own size, where the driver ignores the window's bounds.
   Owned<ibv_mr> exact_region;
   Owned<ibv_mw> window;  // null once revoked
   const MemoryRegion* region = nullptr;
@@ -51,12 +51,12 @@ struct Binding
   unsigned pending = 0;                        // binds that have not completed
 };
 
-class Domain {
+class ProtectionDomain {
  public:
-  explicit Domain(Port& port);
+  explicit ProtectionDomain(Port& port);
 
   [[nodiscard]] Port& port() const { return port_; }
-  [[nodiscard]] ibv_pd& get() const { return *domain_; }
+  [[nodiscard]] ibv_pd& get() const { return *pd_; }
 
   // The error for a failure names the size and, if it may be the cause, the locked-memory limit.
   Owned<ibv_mr> register_memory(void* address, std::size_t length, unsigned access) const;
@@ -79,7 +79,7 @@ class Domain {
   friend class MemoryWindow;
 
   Port& port_;
-  Owned<ibv_pd> domain_;
+  Owned<ibv_pd> pd_;
   std::recursive_mutex bindings_mutex_;
   boost::intrusive::list<Binding, boost::intrusive::constant_time_size<false>> bindings_;
   KeyIndex<MemoryRegion> regions_;  // on iWARP
@@ -88,7 +88,7 @@ class Domain {
 
 class MemoryRegion final : public Region {
  public:
-  MemoryRegion(Domain& domain, void* address, std::size_t length, Access access);
+  MemoryRegion(ProtectionDomain& pd, void* address, std::size_t length, Access access);
   MemoryRegion(const MemoryRegion&) = delete;
   MemoryRegion& operator=(const MemoryRegion&) = delete;
   ~MemoryRegion() override;
@@ -104,7 +104,7 @@ class MemoryRegion final : public Region {
   std::uint32_t read_sink_key();
 
  private:
-  Domain& domain_;
+  ProtectionDomain& pd_;
   unsigned access_;
   Owned<ibv_mr> region_;
   std::mutex read_sink_mutex_;  // workers make it when they first need it
@@ -114,7 +114,7 @@ class MemoryRegion final : public Region {
 
 class MemoryWindow final : public Window {
  public:
-  MemoryWindow(Domain& domain, WindowScope scope, DAT_HANDLE owner);
+  MemoryWindow(ProtectionDomain& pd, WindowScope scope, DAT_HANDLE owner);
   MemoryWindow(const MemoryWindow&) = delete;
   MemoryWindow& operator=(const MemoryWindow&) = delete;
   ~MemoryWindow() override;
@@ -134,18 +134,19 @@ class MemoryWindow final : public Window {
   template <typename Action>
   void for_each_binding(Action action);
 
-  Domain& domain_;
+  ProtectionDomain& pd_;
   ibv_mw_type type_;
   DAT_HANDLE owner_;
   std::shared_ptr<Binding> binding_;
-  bool has_stragglers_ = false;  // bindings that were replaced while they were still queued
+  bool has_replaced_bindings_ = false;  // bindings that were replaced while they were still queued
 };
 
 // Equal slots of registered memory. It has pages to itself, as registration may hide them from
 // fork.
 class SlotBuffer {
  public:
-  SlotBuffer(const Domain& domain, std::uint32_t count, std::uint32_t slot_size, unsigned access);
+  SlotBuffer(const ProtectionDomain& pd, std::uint32_t count, std::uint32_t slot_size,
+             unsigned access);
 
   [[nodiscard]] std::byte* slot(std::uint32_t index) const {
     return pages_.bytes().data() + std::size_t{index} * slot_size_;

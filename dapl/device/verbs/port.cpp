@@ -13,9 +13,6 @@
 namespace dapple::device::verbs {
 namespace {
 
-constexpr std::uint32_t kSoftRoceVendor = 0xffffff;
-constexpr std::uint32_t kMellanoxVendor = 0x02c9;
-constexpr std::uint32_t kSoftIwarpVendor = 0x626d74;
 constexpr std::uint16_t kPartitionBits = 0x7fff;  // the top bit is the kind of membership
 
 // Work that the hardware has no room for waits in our own queues, so these hold on every device.
@@ -30,11 +27,11 @@ ibv_device_attr query_limits(ibv_context& context) {
   return limits;
 }
 
-// rdma-core's Soft-iWARP driver takes the mapping offset 0x90000 to mean failure, and so can make
-// no queue past some seventy. An unused queue, made first, covers that offset.
-Owned<ibv_cq> make_placeholder(ibv_context& context, const ibv_device_attr& limits) {
+// A driver that rejects one mapping offset can make no queue past some seventy. An unused queue,
+// made first, covers that offset.
+Owned<ibv_cq> make_placeholder(ibv_context& context, const Quirks& quirks) {
   constexpr int kEntries = 1 << 15;
-  if (limits.vendor_id != kSoftIwarpVendor) return nullptr;
+  if (!quirks.rejects_mapping_offset) return nullptr;
   return own(ibv_create_cq(&context, kEntries, nullptr, nullptr, 0), "creating a completion queue");
 }
 
@@ -61,7 +58,8 @@ Port::Port(const Settings& settings, DeviceHost& host)
       host_(host),
       location_(locate(settings)),
       limits_(query_limits(context())),
-      placeholder_(make_placeholder(context(), limits_)) {
+      quirks_(quirks_of(limits_)),
+      placeholder_(make_placeholder(context(), quirks_)) {
   attributes_.name = context().device->name;
   attributes_.port = location_.port;
   attributes_.address = location_.adapter.address;
@@ -141,12 +139,6 @@ void Port::describe_device() {
   out.datagrams = true;
 }
 
-bool Port::is_soft_roce() const { return limits_.vendor_id == kSoftRoceVendor; }
-
-bool Port::is_soft_iwarp() const { return limits_.vendor_id == kSoftIwarpVendor; }
-
-bool Port::copies_when_polled() const { return limits_.vendor_id == kMellanoxVendor; }
-
 std::uint8_t Port::mtu_code() const {
   const std::uint32_t active = 128U << std::clamp(state_.active_mtu, IBV_MTU_256, IBV_MTU_4096);
   const std::uint32_t bytes = std::clamp(settings_.mtu.value_or(active), 256U, active);
@@ -207,7 +199,7 @@ ibv_ah_attr Port::path_for(const Route& route, std::uint16_t lid) const {
   return path;
 }
 
-Owned<ibv_qp> Port::create_queue_pair(ibv_pd& domain, ibv_qp_init_attr& request) {
+Owned<ibv_qp> Port::create_queue_pair(ibv_pd& pd, ibv_qp_init_attr& request) {
   constexpr std::array<std::uint32_t, 8> kSteps{512, 256, 128, 96, 80, 48, 16, 0};
   const ibv_qp_cap asked = request.cap;
   const std::uint32_t wanted = settings_.max_inline;
@@ -215,7 +207,7 @@ Owned<ibv_qp> Port::create_queue_pair(ibv_pd& domain, ibv_qp_init_attr& request)
   for (std::uint32_t size = known;;) {
     request.cap = asked;
     request.cap.max_inline_data = size;
-    Owned<ibv_qp> queue_pair(ibv_create_qp(&domain, &request));
+    Owned<ibv_qp> queue_pair(ibv_create_qp(&pd, &request));
     const int error = errno;
     if (queue_pair) {
       known = size;

@@ -11,6 +11,7 @@
 #include "device/device.hpp"
 #include "device/verbs/discovery.hpp"
 #include "device/verbs/gid_table.hpp"
+#include "device/verbs/quirks.hpp"
 #include "device/verbs/worker.hpp"
 
 namespace dapple::device::verbs {
@@ -49,10 +50,7 @@ class Port final : private Readable, private Task {
   [[nodiscard]] bool is_iwarp() const { return attributes_.transport == Transport::iwarp; }
   [[nodiscard]] std::uint32_t header_size() const { return is_iwarp() ? kMessageHeaderSize : 0; }
   [[nodiscard]] std::uint32_t header_segments() const { return header_size() != 0 ? 1 : 0; }
-  [[nodiscard]] bool is_soft_roce() const;
-  [[nodiscard]] bool is_soft_iwarp() const;
-  // mlx5 carries a small message in its completion, and the poll copies it to the consumer.
-  [[nodiscard]] bool copies_when_polled() const;
+  [[nodiscard]] const Quirks& quirks() const { return quirks_; }
   [[nodiscard]] bool has(unsigned capability) const {
     return (limits_.device_cap_flags & capability) != 0;
   }
@@ -69,7 +67,7 @@ class Port final : private Readable, private Task {
 
   // No attribute gives the largest inline size, so this steps down from DAPL_MAX_INLINE until the
   // device agrees, and leaves what it granted in `request`.
-  Owned<ibv_qp> create_queue_pair(ibv_pd& domain, ibv_qp_init_attr& request);
+  Owned<ibv_qp> create_queue_pair(ibv_pd& pd, ibv_qp_init_attr& request);
 
   // A device that has failed or been removed stays dead until the adapter is opened again.
   [[nodiscard]] bool is_dead() const { return dead_.load(); }
@@ -104,6 +102,7 @@ class Port final : private Readable, private Task {
   DeviceHost& host_;
   Location location_;
   ibv_device_attr limits_;
+  Quirks quirks_;
   Owned<ibv_cq> placeholder_;
   Reactor reactor_;
   Mailbox mailbox_{reactor_};

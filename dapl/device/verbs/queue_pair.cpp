@@ -31,11 +31,12 @@ std::ostream& operator<<(std::ostream& out, const EndpointName& name) {
 
 }  // namespace
 
-QueuePairBase::QueuePairBase(Domain& domain, const QueuePairSpec& spec, std::uint32_t request_slots)
+QueuePairBase::QueuePairBase(ProtectionDomain& pd, const QueuePairSpec& spec,
+                             std::uint32_t request_slots)
     : EventTarget(static_cast<VerbsWorker*>(spec.worker)->mailbox()),
-      receives_(domain, receive_window(domain.port(), spec), *this),
-      domain_(domain),
-      port_(domain.port()),
+      receives_(pd, receive_window(pd.port(), spec), *this),
+      pd_(pd),
+      port_(pd.port()),
       worker_(static_cast<VerbsWorker&>(*spec.worker)),
       observer_(*spec.observer),
       shared_(static_cast<SharedReceiveQueue*>(spec.shared_queue)),
@@ -65,7 +66,7 @@ QueuePairBase::QueuePairBase(Domain& domain, const QueuePairSpec& spec, std::uin
     request.cap.max_recv_wr = receives_.window();
     request.cap.max_recv_sge = spec.max_receive_segments + port_.header_segments();
   }
-  hardware_ = port_.create_queue_pair(domain.get(), request);
+  hardware_ = port_.create_queue_pair(pd.get(), request);
   inline_limit_ = request.cap.max_inline_data;
   receives_.attach(hardware_.get());
   port_.tell_of_death(*this);
@@ -128,9 +129,8 @@ void QueuePairBase::report_receive(Completion completion) noexcept {
 }
 
 std::uint8_t QueuePairBase::receive_status(ibv_wc_status status) const {
-  // Soft-RoCE gives these two for a message that is longer than its receive.
-  const bool too_long =
-      port_.is_soft_roce() && (status == IBV_WC_LOC_QP_OP_ERR || status == IBV_WC_REM_INV_REQ_ERR);
+  const bool too_long = port_.quirks().misreports_long_messages &&
+                        (status == IBV_WC_LOC_QP_OP_ERR || status == IBV_WC_REM_INV_REQ_ERR);
   return to_status(too_long ? IBV_WC_LOC_LEN_ERR : status);
 }
 
@@ -174,8 +174,7 @@ void QueuePairBase::on_async_event(ibv_event_type event) noexcept {
 std::chrono::milliseconds QueuePairBase::flush_limit() const {
   // A flush takes microseconds. This only bounds the wait for a driver that has stopped working.
   constexpr std::chrono::milliseconds kFlushLimit{2000};
-  // Soft-iWARP flushes once, as its state changes. It never completes a receive posted after that.
-  if (port_.is_soft_iwarp()) return {};
+  if (port_.quirks().flushes_once) return {};
   return port_.is_dead() ? port_.time_left_to_flush() : kFlushLimit;
 }
 
@@ -216,13 +215,13 @@ void QueuePairBase::destroy_hardware() noexcept {
     enter_error_state();
     wait_until([this] { return receives_flushed(); }, flush_limit());
   }
-  domain_.revoke_windows_of(hardware_.get());
+  pd_.revoke_windows_of(hardware_.get());
   hardware_.reset();
   // Some drivers leave a destroyed queue pair's completions behind, and those point at us.
   poll_cq();
   if (shared_ == nullptr) return;
-  // Soft-RoCE drops the receive of a message that was half delivered.
-  const bool doubtful = port_.is_soft_roce() || (!port_.is_iwarp() && !last_receive_seen_);
+  const bool doubtful =
+      port_.quirks().loses_shared_receives || (!port_.is_iwarp() && !last_receive_seen_);
   shared_->detach(number, could_receive_ && doubtful);
 }
 

@@ -46,7 +46,7 @@ class QueuePairBase : public QueuePair,
 
  protected:
   // The hardware's send queue gets `request_slots`.
-  QueuePairBase(Domain& domain, const QueuePairSpec& spec, std::uint32_t request_slots);
+  QueuePairBase(ProtectionDomain& pd, const QueuePairSpec& spec, std::uint32_t request_slots);
 
   [[nodiscard]] ibv_qp* hardware() const final { return hardware_.get(); }
   [[nodiscard]] std::uint32_t inline_limit() const final { return inline_limit_; }
@@ -82,7 +82,7 @@ class QueuePairBase : public QueuePair,
   void destroy_hardware() noexcept;
 
   ReceiveQueue receives_;
-  Domain& domain_;
+  ProtectionDomain& pd_;
   Port& port_;
   VerbsWorker& worker_;
   QueuePairObserver& observer_;

@@ -18,13 +18,14 @@ DAT_RETURN post_exception() noexcept {
   }
 }
 
-ReceiveQueue::ReceiveQueue(const Domain& domain, std::uint32_t window, ReceiveListener& listener)
+ReceiveQueue::ReceiveQueue(const ProtectionDomain& pd, std::uint32_t window,
+                           ReceiveListener& listener)
     : listener_(listener), window_(window) {
   // Deep queues are seldom filled, so further slots are made as they are first needed.
   constexpr std::uint32_t kReadySlots = 256;
   while (slots_.size() < std::min(window, kReadySlots)) add_slot();
-  if (window > 0 && domain.port().header_size() != 0) {
-    headers_.emplace(domain, window, domain.port().header_size(), IBV_ACCESS_LOCAL_WRITE);
+  if (window > 0 && pd.port().header_size() != 0) {
+    headers_.emplace(pd, window, pd.port().header_size(), IBV_ACCESS_LOCAL_WRITE);
   }
 }
 
@@ -35,7 +36,7 @@ void ReceiveQueue::deliver_plain(const QueuePairSpec& spec) {
 }
 
 void ReceiveQueue::choose_path() noexcept {
-  detour_ = plain_sink_ == nullptr || frozen_ || !held_.empty() ? 1 : 0;
+  slow_path_ = plain_sink_ == nullptr || frozen_ || !held_.empty() ? 1 : 0;
 }
 
 void ReceiveQueue::widen(std::uint32_t window) noexcept {

@@ -11,15 +11,13 @@
 #include <optional>
 #include <vector>
 
+#include "base/assert.hpp"
 #include "base/cache_lines.hpp"
 #include "base/log.hpp"
 #include "device/verbs/completion_queue.hpp"
 #include "device/verbs/memory.hpp"
 
 namespace dapple::device::verbs {
-
-// Soft-RoCE passes on the kernel's flag for an invalidation, which is not that of libibverbs.
-inline constexpr unsigned kSoftRoceInvalidated = 1U << 2;
 
 using SegmentList = boost::container::small_vector<Segment, 2>;
 
@@ -52,7 +50,7 @@ class ReceiveListener {
 
 class ReceiveQueue final : private WorkQueue {
  public:
-  ReceiveQueue(const Domain& domain, std::uint32_t window, ReceiveListener& listener);
+  ReceiveQueue(const ProtectionDomain& pd, std::uint32_t window, ReceiveListener& listener);
 
   void attach(ibv_qp* queue_pair) { queue_pair_ = queue_pair; }
   void attach(ibv_srq* shared) { shared_ = shared; }
@@ -92,6 +90,7 @@ class ReceiveQueue final : private WorkQueue {
 
  private:
   Receive& take_slot(std::uint64_t cookie) noexcept {
+    DAPPLE_ASSERT(free_ != nullptr && free_->order == 0);
     Receive& receive = *free_;
     free_ = receive.next_free;
     receive.cookie = cookie;
@@ -105,8 +104,8 @@ class ReceiveQueue final : private WorkQueue {
   }
 
   [[nodiscard]] bool is_plain(const ibv_wc& result) const {
-    constexpr unsigned kExtras = IBV_WC_WITH_IMM | IBV_WC_WITH_INV | kSoftRoceInvalidated;
-    return (result.status | (result.wc_flags & kExtras) | detour_) == 0;
+    constexpr unsigned kExtras = IBV_WC_WITH_IMM | IBV_WC_WITH_INV | kKernelInvalidateFlag;
+    return (result.status | (result.wc_flags & kExtras) | slow_path_) == 0;
   }
   void complete(Work& work, const ibv_wc& result) noexcept override;
   Polled complete_into(PlainCompletion& plain, Work& work, const ibv_wc& result) noexcept override;
@@ -126,7 +125,7 @@ class ReceiveQueue final : private WorkQueue {
   ibv_recv_wr* refused_ = nullptr;
   CompletionSink* plain_sink_ = nullptr;
   DAT_HANDLE owner_ = nullptr;
-  unsigned detour_ = 1;  // zero while an ordinary completion needs nothing but its event
+  unsigned slow_path_ = 1;  // zero while an ordinary completion needs nothing but its event
 
   ReceiveListener& listener_;
   ibv_srq* shared_ = nullptr;

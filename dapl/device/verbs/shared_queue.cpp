@@ -6,10 +6,11 @@
 
 namespace dapple::device::verbs {
 
-SharedReceiveQueue::SharedReceiveQueue(Domain& domain, VerbsWorker& worker, std::uint32_t depth,
-                                       std::uint32_t max_segments, SharedQueueObserver& observer)
+SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& pd, VerbsWorker& worker,
+                                       std::uint32_t depth, std::uint32_t max_segments,
+                                       SharedQueueObserver& observer)
     : EventTarget(worker.mailbox()),
-      domain_(domain),
+      pd_(pd),
       reactor_(worker.reactor()),
       observer_(observer),
       depth_(depth),
@@ -19,7 +20,7 @@ SharedReceiveQueue::SharedReceiveQueue(Domain& domain, VerbsWorker& worker, std:
 
 // A queue in use cannot be replaced, and few devices resize one, so those get room to grow.
 std::uint32_t SharedReceiveQueue::window_for(std::uint32_t depth) const {
-  const Port& port = domain_.port();
+  const Port& port = pd_.port();
   const std::uint32_t wanted = port.has(IBV_DEVICE_SRQ_RESIZE) ? depth : std::max(2 * depth, 1023U);
   const int most = std::min(port.limits().max_srq_wr, port.limits().max_cqe);
   return std::clamp(wanted, 1U, static_cast<std::uint32_t>(most));
@@ -30,10 +31,9 @@ void SharedReceiveQueue::rebuild(std::uint32_t window) {
   ibv_srq_init_attr request{};
   request.srq_context = static_cast<EventTarget*>(this);
   request.attr.max_wr = window;
-  request.attr.max_sge = std::max(max_segments_, 1U) + domain_.port().header_segments();
-  auto receives =
-      std::make_unique<ReceiveQueue>(domain_, window, static_cast<ReceiveListener&>(*this));
-  auto hardware = own(ibv_create_srq(&domain_.get(), &request), "creating a shared receive queue",
+  request.attr.max_sge = std::max(max_segments_, 1U) + pd_.port().header_segments();
+  auto receives = std::make_unique<ReceiveQueue>(pd_, window, static_cast<ReceiveListener&>(*this));
+  auto hardware = own(ibv_create_srq(&pd_.get(), &request), "creating a shared receive queue",
                       DAT_RESOURCE_SRQ);
   receives->attach(hardware.get());
   if (receives_) {
@@ -85,7 +85,7 @@ void SharedReceiveQueue::resize(std::uint32_t depth) {
 }
 
 void SharedReceiveQueue::try_to_widen(std::uint32_t window) {
-  const Port& port = domain_.port();
+  const Port& port = pd_.port();
   if (!port.has(IBV_DEVICE_SRQ_RESIZE) || port.is_iwarp()) return;
   for (const auto& entry : reservations_) {
     const auto reservation = entry.second.lock();
@@ -105,7 +105,7 @@ void SharedReceiveQueue::set_low_watermark(std::uint32_t count) {
   arm();
 }
 
-// The hardware's limit event tells us when to look while the consumer is not polling: at the
+// The hardware's limit event tells us when to poll while the consumer is not polling: at the
 // watermark or, if receives are waiting for room, when half of the window is used.
 void SharedReceiveQueue::arm() noexcept {
   const std::uint32_t window = receives_->window();
@@ -118,7 +118,7 @@ void SharedReceiveQueue::arm() noexcept {
 
 void SharedReceiveQueue::on_async_event(ibv_event_type /*event*/) noexcept {
   armed_limit_ = 0;
-  look_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  poll_until_ = std::chrono::steady_clock::now() + std::chrono::seconds(2);
   reactor_.soon(*this);
 }
 
@@ -127,7 +127,7 @@ void SharedReceiveQueue::attend() noexcept {
   if (std::exchange(fell_below_, false)) observer_.on_low_watermark();
   arm();
   // The event comes when a receive is taken, and the counts change only when it completes.
-  if (armed_limit_ != 0 && std::chrono::steady_clock::now() < look_until_) {
+  if (armed_limit_ != 0 && std::chrono::steady_clock::now() < poll_until_) {
     reactor_.later(*this);
   }
 }

@@ -15,7 +15,7 @@ class SharedReceiveQueue : public SharedQueue,
                            private EventTarget,
                            protected Task {
  public:
-  SharedReceiveQueue(Domain& domain, VerbsWorker& worker, std::uint32_t depth,
+  SharedReceiveQueue(ProtectionDomain& pd, VerbsWorker& worker, std::uint32_t depth,
                      std::uint32_t max_segments, SharedQueueObserver& observer);
 
   DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
@@ -33,7 +33,7 @@ class SharedReceiveQueue : public SharedQueue,
   void detach(std::uint32_t queue_pair, bool may_hold_receive) noexcept;
 
  protected:
-  [[nodiscard]] Port& port() const { return domain_.port(); }
+  [[nodiscard]] Port& port() const { return pd_.port(); }
   [[nodiscard]] Reactor& reactor() const { return reactor_; }
   [[nodiscard]] std::uint32_t in_hardware() const { return receives_->in_hardware(); }
   // Follows every post and every completion.
@@ -55,7 +55,7 @@ class SharedReceiveQueue : public SharedQueue,
   void poll_cq() const noexcept;
   void arm() noexcept;
 
-  Domain& domain_;
+  ProtectionDomain& pd_;
   Reactor& reactor_;
   SharedQueueObserver& observer_;
   std::uint32_t depth_;
@@ -66,7 +66,7 @@ class SharedReceiveQueue : public SharedQueue,
   std::unordered_map<std::uint32_t, ReceiveListener*> users_;
   std::uint32_t watermark_ = 0;
   std::uint32_t armed_limit_ = 0;
-  std::chrono::steady_clock::time_point look_until_;
+  std::chrono::steady_clock::time_point poll_until_;
   bool limit_is_watermark_ = false;
   bool fell_below_ = false;
   bool needs_rebuild_ = false;

@@ -8,14 +8,13 @@
 
 namespace dapple::device::verbs {
 
-IbQueuePair::IbQueuePair(Domain& domain, const QueuePairSpec& spec)
-    : QueuePairBase(domain, spec, SendQueue::slots_for(domain.port(), spec)),
-      sends_(*this, domain, spec) {
+IbQueuePair::IbQueuePair(ProtectionDomain& pd, const QueuePairSpec& spec)
+    : QueuePairBase(pd, spec, SendQueue::slots_for(pd.port(), spec)), sends_(*this, pd, spec) {
   if (type_ == cm::QpType::ud) {
-    domain.note_datagrams();
+    pd.note_datagrams();
   } else {
     receives_.deliver_plain(spec);
-    IbQueuePair::to_init();  // programs make their endpoints ahead of time, and connect in a hurry
+    IbQueuePair::to_init();  // now, to keep a system call out of the connect
   }
   if (shared_ != nullptr) shared_->attach(hardware()->qp_num, *this);
 }
@@ -111,7 +110,7 @@ std::unique_ptr<cm::AddressHandle> IbQueuePair::create_address_handle(
   const Route route = port_.gids().route_datagrams(remote.gid);
   ibv_ah_attr path = port_.path_for(route, remote.lid);
   auto destination = std::make_shared<Destination>();
-  destination->path = own(ibv_create_ah(&domain_.get(), &path), "creating an address handle");
+  destination->path = own(ibv_create_ah(&pd_.get(), &path), "creating an address handle");
   destination->qkey = remote.qkey;
   const bool roce = port_.attributes().transport == Transport::roce;
   return std::make_unique<DatagramPeer>(
@@ -130,7 +129,8 @@ void IbQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
     on_work_failed();
     return;
   }
-  const unsigned invalidated = IBV_WC_WITH_INV | (port_.is_soft_roce() ? kSoftRoceInvalidated : 0);
+  const unsigned invalidated =
+      IBV_WC_WITH_INV | (port_.quirks().uses_kernel_invalidate_flag ? kKernelInvalidateFlag : 0);
   completion.length = result.byte_len;
   completion.opcode = Opcode::receive;
   if ((result.wc_flags & IBV_WC_WITH_IMM) != 0) {

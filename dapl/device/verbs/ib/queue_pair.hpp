@@ -10,7 +10,7 @@ namespace dapple::device::verbs {
 
 class IbQueuePair : public QueuePairBase {
  public:
-  IbQueuePair(Domain& domain, const QueuePairSpec& spec);
+  IbQueuePair(ProtectionDomain& pd, const QueuePairSpec& spec);
   ~IbQueuePair() override;
 
   [[nodiscard]] cm::QpInfo info() const override;

@@ -55,8 +55,8 @@ std::uint32_t SendQueue::slots_for(const Port& port, const QueuePairSpec& spec) 
   return std::min({spec.max_requests + kSpareSlots, kMostSendSlots, port.largest_work_queue()});
 }
 
-SendQueue::SendQueue(RequestHost& host, Domain& domain, const QueuePairSpec& spec)
-    : window_(slots_for(domain.port(), spec) - kSpareSlots),
+SendQueue::SendQueue(RequestHost& host, ProtectionDomain& pd, const QueuePairSpec& spec)
+    : window_(slots_for(pd.port(), spec) - kSpareSlots),
       mask_(std::bit_ceil(window_ + kSpareSlots) - 1),
       signal_mask_(std::bit_floor(std::clamp(window_ / 4, 1U, 64U)) - 1),
       inline_limit_(host.inline_limit()),
@@ -64,7 +64,7 @@ SendQueue::SendQueue(RequestHost& host, Domain& domain, const QueuePairSpec& spe
       hardware_(host.hardware()),
       reporter_(spec),
       host_(host),
-      domain_(domain),
+      pd_(pd),
       depth_(spec.max_requests) {
   plain_.opcode = IBV_WR_SEND;
   plain_.num_sge = 1;
@@ -79,7 +79,7 @@ SendQueue::SendQueue(RequestHost& host, Domain& domain, const QueuePairSpec& spe
 void SendQueue::choose_path() noexcept {
   const bool blocked = paused_ || frozen_ || !held_.empty();
   open_window_ = blocked ? 0 : window_;
-  detour_ = blocked || draining_ || muted_ || !destinations_.empty() ? 1 : 0;
+  slow_path_ = blocked || draining_ || muted_ || !destinations_.empty() ? 1 : 0;
 }
 
 [[gnu::noinline]] DAT_RETURN SendQueue::send_slowly(const Segment& source, std::uint64_t cookie,
@@ -127,7 +127,7 @@ DAT_RETURN SendQueue::issue(const Request& request,
   out.send_flags = send_flags(flags, tail_, inlined);
   Segment copy{};
   if ((flags & kInlineFlag) != 0 && (out.send_flags & IBV_SEND_INLINE) == 0) {
-    if (!bounce_) bounce_.emplace(domain_, mask_ + 1, domain_.port().attributes().max_inject, 0);
+    if (!bounce_) bounce_.emplace(pd_, mask_ + 1, pd_.port().attributes().max_inject, 0);
     copy = bounce_->fill(tail_ & mask_, request.segments[0]);
     out.sg_list = to_sge_list(&copy);
   }
@@ -139,7 +139,8 @@ DAT_RETURN SendQueue::issue(const Request& request,
   return submit(out);
 }
 
-// A write of no bytes needs no key, and the peer's consumer never hears of it.
+// Gets a completion, in order, with nothing for the peer's consumer to see: a write of no bytes,
+// which needs no key.
 DAT_RETURN SendQueue::issue_no_op(std::uint64_t cookie, std::uint32_t flags) noexcept {
   ibv_send_wr out{};
   out.opcode = IBV_WR_RDMA_WRITE;
@@ -168,7 +169,7 @@ DAT_RETURN SendQueue::post_bind(const Bind& bind, std::uint32_t& key) noexcept {
     return failure(DAT_PRIVILEGES_VIOLATION);
   }
   try {
-    const auto guard = domain_.lock_bindings();
+    const auto guard = pd_.lock_bindings();
     std::list<PendingBind> pending{{window.owner(), nullptr}};
     DAT_RETURN code = DAT_SUCCESS;
     if (region == nullptr || bind.length == 0) {
@@ -191,9 +192,9 @@ DAT_RETURN SendQueue::issue_bind(const Bind& bind, Binding& binding) {
   const auto* region = static_cast<const MemoryRegion*>(bind.region);
   ibv_mw* window = binding.window.get();
   Access access = bind.access;
-  access.remote_atomic &= domain_.port().attributes().atomics;
+  access.remote_atomic &= pd_.port().attributes().atomics;
   ibv_mw_bind_info target{region->get(), bind.address, bind.length, to_remote_access(access)};
-  if (domain_.port().is_soft_roce()) {
+  if (pd_.port().quirks().ignores_window_bounds) {
     binding.exact_region = region->register_part(bind.address, bind.length);
     target.mr = binding.exact_region.get();
   }
@@ -255,6 +256,7 @@ Polled SendQueue::complete_into(PlainCompletion& plain, Work& work, const ibv_wc
 [[gnu::noinline]] void SendQueue::complete_slowly(const Entry& entry,
                                                   ibv_wc_status status) noexcept {
   if (abandoned_) return;
+  DAPPLE_ASSERT(entry.sequence - head_ < in_flight());
   head_ = entry.sequence + 1;
   retire(entry, to_status(status));
   if (status != IBV_WC_SUCCESS) {
@@ -278,7 +280,7 @@ void SendQueue::retire(const Entry& entry, std::uint8_t status) noexcept {
   if ((entry.flags & kBind) != 0) {
     window = binds_.front().owner;
     if (Binding* binding = binds_.front().binding.get()) {
-      const auto guard = domain_.lock_bindings();
+      const auto guard = pd_.lock_bindings();
       --binding->pending;
       // Its key is now unknown, so the window must open nothing.
       if (status != DAT_DTO_SUCCESS) binding->revoke();

@@ -12,6 +12,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/assert.hpp"
 #include "device/verbs/queue_pair.hpp"
 #include "device/verbs/requests.hpp"
 
@@ -41,7 +42,7 @@ class SendQueue final : private WorkQueue {
   // How many slots the hardware's queue needs.
   static std::uint32_t slots_for(const Port& port, const QueuePairSpec& spec);
 
-  SendQueue(RequestHost& host, Domain& domain, const QueuePairSpec& spec);
+  SendQueue(RequestHost& host, ProtectionDomain& pd, const QueuePairSpec& spec);
 
   DAT_RETURN post_send_fast(std::uint32_t length, const Segment& source, std::uint64_t cookie,
                             std::uint32_t flags) noexcept {
@@ -120,6 +121,7 @@ class SendQueue final : private WorkQueue {
   }
   std::uint64_t record(Opcode opcode, std::uint64_t cookie, std::uint32_t length,
                        std::uint32_t flags) noexcept {
+    DAPPLE_ASSERT(in_flight() <= mask_ && !abandoned_);
     const std::uint32_t sequence = tail_++;
     Entry& entry = ring_[sequence & mask_];
     entry = {{this}, cookie, length, flags, sequence, opcode};
@@ -142,7 +144,7 @@ class SendQueue final : private WorkQueue {
   DAT_RETURN issue_no_op(std::uint64_t cookie, std::uint32_t flags) noexcept;
   [[nodiscard]] bool is_plain(const Entry& entry, const ibv_wc& result) const {
     constexpr std::uint32_t kSpecial = DAT_COMPLETION_SUPPRESS_FLAG | kProbe | kBind;
-    return (result.status | (entry.flags & kSpecial) | detour_) == 0;
+    return (result.status | (entry.flags & kSpecial) | slow_path_) == 0;
   }
   void complete(Work& work, const ibv_wc& result) noexcept override;
   Polled complete_into(PlainCompletion& plain, Work& work, const ibv_wc& result) noexcept override;
@@ -154,7 +156,7 @@ class SendQueue final : private WorkQueue {
   std::uint32_t head_ = 0;
   std::uint32_t tail_ = 0;
   std::uint32_t open_window_ = 0;  // zero while posts must take the slow path
-  std::uint32_t detour_ = 0;       // zero while a success needs nothing but its event
+  std::uint32_t slow_path_ = 0;    // zero while a success needs nothing but its event
   std::uint32_t window_;
   std::uint32_t mask_;
   std::uint32_t signal_mask_;
@@ -166,7 +168,7 @@ class SendQueue final : private WorkQueue {
   RequestReporter reporter_;
 
   RequestHost& host_;
-  Domain& domain_;
+  ProtectionDomain& pd_;
   std::uint32_t depth_;
   std::uint32_t probes_ = 0;
   bool draining_ = false;

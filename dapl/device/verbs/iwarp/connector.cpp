@@ -16,6 +16,8 @@ namespace {
 // rdma_cm picks ports without asking TCP, which may turn out to be using them.
 constexpr int kPortAttempts = 16;
 constexpr int kResolveMilliseconds = 5000;
+// Longer than MPA waits for a reply.
+constexpr std::chrono::seconds kReplyLimit{15};
 
 bool is_port_clash(int error) { return error == EADDRINUSE || error == EADDRNOTAVAIL; }
 
@@ -156,9 +158,15 @@ void IwarpConnection::listen() {
   state_ = State::listening;
 }
 
+void IwarpConnection::stop_listening() noexcept {
+  if (state_ != State::listening) return;
+  connector_.listeners_.erase(std::exchange(listener_, nullptr));
+  state_ = State::over;
+}
+
 bool IwarpConnection::listen_again() noexcept {
   if (state_ != State::listening) return false;
-  connector_.listeners_.erase(std::exchange(listener_, nullptr));
+  stop_listening();
   try {
     listen();
   } catch (const std::exception& error) {
@@ -298,16 +306,18 @@ void IwarpConnection::cancel() noexcept {
   if (!awaits_reply()) state_ = State::over;
 }
 
-void IwarpConnection::release() noexcept {
+// The kernel would wait for the reply as well, but the peer may be this adapter.
+bool IwarpConnection::try_cancel() noexcept {
   cancel();
-  // The kernel would wait for the reply as well, but the peer may be this adapter.
-  constexpr std::chrono::seconds kReplyLimit{15};
-  wait_until(
-      [this] {
-        if (awaits_reply()) connector_.on_readable();
-        return !awaits_reply();
-      },
-      kReplyLimit);
+  if (awaits_reply()) connector_.on_readable();
+  if (!awaits_reply()) return true;
+  const auto now = std::chrono::steady_clock::now();
+  if (!reply_deadline_) reply_deadline_ = now + kReplyLimit;
+  return now >= *reply_deadline_;
+}
+
+void IwarpConnection::release() noexcept {
+  wait_until([this] { return try_cancel(); }, kReplyLimit);
   unlink();
   connect_call_.reset();
   id_.reset();

@@ -62,6 +62,8 @@ class IwarpConnection : public boost::intrusive::list_base_hook<
   void expect(const Terms& terms);
   // Replaces the listener, and so the port. False if there is none now.
   bool listen_again() noexcept;
+  // For when the requester is dead, so that no request can be on its way.
+  void stop_listening() noexcept;
   [[nodiscard]] std::uint64_t token() const { return token_; }
   [[nodiscard]] std::uint16_t port() const { return port_; }
 
@@ -76,6 +78,8 @@ class IwarpConnection : public boost::intrusive::list_base_hook<
 
   // Goes no further, and calls the observer no more.
   void cancel() noexcept;
+  // The same, and true once the kernel has left the queue pair alone.
+  bool try_cancel() noexcept;
   // Lets go of the queue pair, so that it can be destroyed.
   void release() noexcept;
 
@@ -107,7 +111,8 @@ class IwarpConnection : public boost::intrusive::list_base_hook<
   CmOwned<rdma_cm_id> id_;
   // Soft-iWARP's rdma_connect waits for TCP to connect, so it runs here, without any lock.
   std::optional<Thread> connect_call_;
-  std::atomic<int> connect_result_{kNoResult};  // zero or an errno
+  std::atomic<int> connect_result_{kNoResult};                           // zero or an errno
+  std::optional<std::chrono::steady_clock::time_point> reply_deadline_;  // once cancelled
   Terms terms_;
   Address peer_;
   std::uint64_t token_ = 0;

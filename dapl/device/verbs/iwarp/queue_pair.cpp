@@ -6,12 +6,18 @@
 #include "base/log.hpp"
 
 namespace dapple::device::verbs {
+namespace {
 
-IwarpQueuePair::IwarpQueuePair(Domain& domain, IwarpConnector& connector, const QueuePairSpec& spec)
-    : QueuePairBase(domain, spec, IwarpRequestQueue::slots_for(domain.port(), spec)),
+constexpr std::chrono::milliseconds kLingerLimit{250};
+
+}  // namespace
+
+IwarpQueuePair::IwarpQueuePair(ProtectionDomain& pd, IwarpConnector& connector,
+                               const QueuePairSpec& spec)
+    : QueuePairBase(pd, spec, IwarpRequestQueue::slots_for(pd.port(), spec)),
       connector_(connector),
       socket_(worker_.reactor(), *this),
-      requests_(*this, socket_, domain, spec),
+      requests_(*this, socket_, pd, spec),
       connection_(connector, *this) {
   if (shared_ != nullptr) shared_->attach(hardware()->qp_num, *this);
 }
@@ -64,7 +70,7 @@ void IwarpQueuePair::to_rtr(const cm::Path& path) {
   const int reads = std::clamp<int>(peer.reads_served, 1, port_.attributes().max_read_depth_out);
   terms_ = {hardware()->qp_num, reads_served(), static_cast<std::uint8_t>(reads),
             shared_ != nullptr};
-  requests_.meet(peer, terms_.reads_issued);
+  requests_.set_peer(peer, terms_.reads_issued);
   role_ = path.role;
   remote_address_ = path.remote_address;
   peer_address_ = to_address(path.remote.gid, connector_.local().index).with_port(peer.port);
@@ -122,9 +128,9 @@ void IwarpQueuePair::on_control(const ControlMessage& message) noexcept {
     case ControlKind::give_back:
       if (shared_ == nullptr || stopped_) break;
       if (message.kind == ControlKind::ask) {
-        srq().bank().ask(*this, message.value);
+        srq().credits().ask(*this, message.value);
       } else {
-        srq().bank().give_back(*this, message.value);
+        srq().credits().give_back(*this, message.value);
       }
       srq().distribute();
       break;
@@ -148,7 +154,10 @@ void IwarpQueuePair::on_control(const ControlMessage& message) noexcept {
 }
 
 void IwarpQueuePair::on_socket_closed(bool orderly) noexcept {
-  if (peer_end_ == PeerEnd::unknown) peer_end_ = orderly ? PeerEnd::closed : PeerEnd::silent;
+  if (peer_end_ == PeerEnd::unknown) {
+    peer_end_ = orderly ? PeerEnd::closed : PeerEnd::silent;
+    connection_.stop_listening();  // a live peer would have said something first
+  }
   attend_soon();
 }
 
@@ -195,7 +204,7 @@ void IwarpQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
     return;
   }
   ++messages_received_;
-  if (shared_ != nullptr) srq().bank().spend(*this);
+  if (shared_ != nullptr) srq().credits().spend(*this);
   completion.length = result.byte_len - std::uint32_t{sizeof *frame};
   completion.value = frame->immediate;
   completion.opcode = frame->kind == FrameKind::send ? Opcode::receive : Opcode::receive_immediate;
@@ -233,10 +242,12 @@ void IwarpQueuePair::attend() noexcept {
   }
 }
 
+// The connection has ended. Tells the peer what we know, and waits to hear whether its consumer
+// closed it or something failed, since that decides the event and the statuses.
 void IwarpQueuePair::await_peer_end() noexcept {
   constexpr std::chrono::seconds kPeerEndLimit{5};
-  // Until then the connection manager has the socket, and the last word. But on a dead device only
-  // an accept that is under way has anything more to hear from it.
+  // Until the socket is ours, the connection manager reports how the handshake ends. A requester
+  // on a dead device does not wait for that.
   if (!adopted_ && (role_ == cm::Role::acceptor || !port_.is_dead())) return;
   const auto now = std::chrono::steady_clock::now();
   if (!peer_end_deadline_) peer_end_deadline_ = now + kPeerEndLimit;
@@ -262,17 +273,18 @@ void IwarpQueuePair::await_peer_end() noexcept {
 
 // Closing discards what TCP still holds. A last round trip lets our requests land, and the peer's
 // be confirmed.
-void IwarpQueuePair::linger() noexcept {
-  constexpr std::chrono::milliseconds kLingerLimit{250};
-  requests_.freeze();
-  requests_.confirm();
-  wait_until(
-      [this] {
-        poll_send_cq();
-        socket_.on_readable();
-        return requests_.is_quiet() || failed_ || peer_end_ != PeerEnd::unknown;
-      },
-      kLingerLimit);
+bool IwarpQueuePair::ready_to_shut_down() noexcept {
+  const auto has_ended = [this] { return down_ || failed_ || peer_end_ != PeerEnd::unknown; };
+  if (has_ended()) return true;
+  const auto now = std::chrono::steady_clock::now();
+  if (!linger_deadline_) {
+    linger_deadline_ = now + kLingerLimit;
+    requests_.freeze();
+    requests_.confirm();
+  }
+  poll_send_cq();
+  socket_.on_readable();
+  return requests_.is_quiet() || has_ended() || now >= *linger_deadline_;
 }
 
 void IwarpQueuePair::stop_hardware() noexcept {
@@ -286,7 +298,7 @@ void IwarpQueuePair::stop_hardware() noexcept {
   wait_until([this] { return receives_flushed(); }, flush_limit());
   poll_send_cq();
   if (shared_ == nullptr) return;
-  srq().bank().close(*this);
+  srq().credits().close(*this);
   srq().distribute();
 }
 
@@ -309,7 +321,7 @@ bool IwarpQueuePair::peer_refused_request() const {
 
 void IwarpQueuePair::shut_down() noexcept {
   if (down_) return;
-  if (!failed_ && peer_end_ == PeerEnd::unknown) linger();
+  wait_until([this] { return ready_to_shut_down(); }, kLingerLimit);
   down_ = true;
   draining_ = false;
   stop_hardware();

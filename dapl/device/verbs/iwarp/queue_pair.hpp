@@ -21,7 +21,7 @@ class IwarpQueuePair final : public QueuePairBase,
                              private ControlSocket::Observer,
                              private CreditAccount {
  public:
-  IwarpQueuePair(Domain& domain, IwarpConnector& connector, const QueuePairSpec& spec);
+  IwarpQueuePair(ProtectionDomain& pd, IwarpConnector& connector, const QueuePairSpec& spec);
   ~IwarpQueuePair() override;
 
   [[nodiscard]] cm::QpInfo info() const override;
@@ -41,6 +41,8 @@ class IwarpQueuePair final : public QueuePairBase,
   }
 
   void drain() noexcept override;
+  [[nodiscard]] bool ready_to_shut_down() noexcept override;
+  [[nodiscard]] bool ready_to_destroy() noexcept override { return connection_.try_cancel(); }
   void shut_down() noexcept override;
   [[nodiscard]] std::uint32_t pending_requests() noexcept override;
 
@@ -68,7 +70,6 @@ class IwarpQueuePair final : public QueuePairBase,
   [[nodiscard]] std::uint8_t reads_served() const;
   void open_step() noexcept;
   void await_peer_end() noexcept;
-  void linger() noexcept;
   void stop_hardware() noexcept;
   void announce_end() noexcept;
   [[nodiscard]] bool peer_refused_request() const;
@@ -84,6 +85,7 @@ class IwarpQueuePair final : public QueuePairBase,
   std::uint32_t messages_received_ = 0;
   std::optional<std::uint32_t> peer_messages_received_;
   std::optional<std::chrono::steady_clock::time_point> peer_end_deadline_;
+  std::optional<std::chrono::steady_clock::time_point> linger_deadline_;
   PeerEnd peer_end_ = PeerEnd::unknown;
   bool adopted_ = false;
   bool attached_ = false;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <optional>
 
+#include "base/assert.hpp"
 #include "base/log.hpp"
 #include "base/sigpipe_guard.hpp"
 
@@ -43,18 +44,18 @@ std::uint32_t IwarpRequestQueue::slots_for(const Port& port, const QueuePairSpec
   return std::min(wanted, port.largest_work_queue());
 }
 
-IwarpRequestQueue::IwarpRequestQueue(RequestHost& host, ControlSocket& socket, Domain& domain,
+IwarpRequestQueue::IwarpRequestQueue(RequestHost& host, ControlSocket& socket, ProtectionDomain& pd,
                                      const QueuePairSpec& spec)
     : host_(host),
       socket_(socket),
-      domain_(domain),
+      pd_(pd),
       reporter_(spec),
       depth_(spec.max_requests),
-      slots_(slots_for(domain.port(), spec)),
+      slots_(slots_for(pd.port(), spec)),
       issued_(std::min(depth_, kMostIssued)),
       slot_mask_(std::bit_ceil(std::min(depth_, kMostIssued)) - 1),
-      headers_(domain, slot_mask_ + 1, sizeof(FrameHeader), 0),
-      counters_(domain, 2, kCreditReadSize,
+      headers_(pd, slot_mask_ + 1, sizeof(FrameHeader), 0),
+      counters_(pd, 2, kCreditReadSize,
                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE) {
   publish_receives(0);
 }
@@ -72,7 +73,7 @@ void IwarpRequestQueue::publish_receives(std::uint32_t count) noexcept {
                    __ATOMIC_RELEASE);
 }
 
-void IwarpRequestQueue::meet(const IwarpOffer& peer, std::uint32_t reads_at_once) {
+void IwarpRequestQueue::set_peer(const IwarpOffer& peer, std::uint32_t reads_at_once) {
   reads_.set_capacity(std::max(reads_at_once, kMaxSegmentsWithHeader));
   peer_ = peer;
   reads_at_once_ = reads_at_once;
@@ -91,7 +92,7 @@ void IwarpRequestQueue::update_credits(std::uint32_t count) noexcept {
 void IwarpRequestQueue::accept_grant(std::uint32_t total) noexcept {
   peer_receives_ = total;
   asked_ = false;
-  fruitless_confirmations_ = 0;
+  idle_confirmations_ = 0;
   if (!held_.empty()) release_held();
 }
 
@@ -148,6 +149,7 @@ bool IwarpRequestQueue::has_room_for(const Request& request) const {
 }
 
 void IwarpRequestQueue::issue(const Request& request) {
+  DAPPLE_ASSERT(can_issue(request));
   if (request.opcode == Opcode::read) {
     issue_reads(request);
   } else if (request.opcode == Opcode::write) {
@@ -209,7 +211,7 @@ void IwarpRequestQueue::issue_write(const Request& request) {
 }
 
 Segment IwarpRequestQueue::bounce(const Segment& unregistered) {
-  if (!bounce_) bounce_.emplace(domain_, slot_mask_ + 1, domain_.port().attributes().max_inject, 0);
+  if (!bounce_) bounce_.emplace(pd_, slot_mask_ + 1, pd_.port().attributes().max_inject, 0);
   return bounce_->fill(requests_issued_ & slot_mask_, unregistered);
 }
 
@@ -220,7 +222,7 @@ void IwarpRequestQueue::issue_reads(const Request& request) {
   for (const Segment& segment : std::span(request.segments, request.segment_count)) {
     if (segment.segment_length == 0) continue;
     sinks.at(count) = segment;
-    sinks.at(count++).lmr_context = domain_.read_sink_key(segment.lmr_context);
+    sinks.at(count++).lmr_context = pd_.read_sink_key(segment.lmr_context);
   }
   if (count == 0) {
     // Soft-iWARP fails a read of nothing, so one of the credit counter keeps its place in the
@@ -244,6 +246,7 @@ void IwarpRequestQueue::issue_read(const Segment& sink, std::uint64_t address, s
   out.sg_list = to_sge_list(&sink);
   out.num_sge = 1;
   out.wr.rdma = {address, key};
+  DAPPLE_ASSERT(!reads_.full());
   reads_.push_back(record);
   requests_covered_ = record.requests;
   submit(out);
@@ -264,9 +267,8 @@ void IwarpRequestQueue::submit(ibv_send_wr& request) noexcept {
   request.wr_id = work_id(tag_);
   ibv_send_wr* refused = nullptr;
   ++work_issued_;
-  // Soft-iWARP sends on its TCP socket inside the post, without MSG_NOSIGNAL.
   std::optional<SigpipeGuard> no_signal;
-  if (domain_.port().is_soft_iwarp()) no_signal.emplace();
+  if (pd_.port().quirks().posts_raise_sigpipe) no_signal.emplace();
   if (!broken_ && ibv_post_send(host_.hardware(), &request, &refused) != 0) give_up();
 }
 
@@ -322,10 +324,10 @@ void IwarpRequestQueue::complete(Work& /*work*/, const ibv_wc& result) noexcept 
     if (counter.count == ~counter.complement) update_credits(counter.count);
   }
   release_held();
-  // The peer is probably about to post, so it is worth a few quick looks before the timer's.
-  constexpr std::uint32_t kQuickLooks = 4;
-  if (!held_.empty() && reads_.empty() && fruitless_confirmations_ < kQuickLooks) {
-    ++fruitless_confirmations_;
+  // The peer is probably about to post, so it is worth a few quick reads before the timer fires.
+  constexpr std::uint32_t kQuickRetries = 4;
+  if (!held_.empty() && reads_.empty() && idle_confirmations_ < kQuickRetries) {
+    ++idle_confirmations_;
     advance();
   }
   if (!std::exchange(heard_peer_, true) || (draining_ && pending() == 0)) {
@@ -335,6 +337,7 @@ void IwarpRequestQueue::complete(Work& /*work*/, const ibv_wc& result) noexcept 
 }
 
 void IwarpRequestQueue::finish_oldest(std::uint8_t status) noexcept {
+  DAPPLE_ASSERT(!issued_.empty());
   const Issued request = issued_.front();
   issued_.pop_front();
   reporter_.report(request.opcode, request.cookie, request.length, request.flags, status);

@@ -24,12 +24,12 @@ class IwarpRequestQueue final : private WorkQueue {
   // How many slots the hardware's queue needs.
   static std::uint32_t slots_for(const Port& port, const QueuePairSpec& spec);
 
-  IwarpRequestQueue(RequestHost& host, ControlSocket& socket, Domain& domain,
+  IwarpRequestQueue(RequestHost& host, ControlSocket& socket, ProtectionDomain& pd,
                     const QueuePairSpec& spec);
 
   void describe_credits(IwarpOffer& offer) const;
   void publish_receives(std::uint32_t count) noexcept;
-  void meet(const IwarpOffer& peer, std::uint32_t reads_at_once);
+  void set_peer(const IwarpOffer& peer, std::uint32_t reads_at_once);
   // Requests are held until this.
   void open() noexcept;
   // Whether the peer has answered a read.
@@ -51,6 +51,7 @@ class IwarpRequestQueue final : private WorkQueue {
 
   // Issues nothing more of the consumer's.
   void freeze() noexcept { frozen_ = true; }
+  // Reads the peer's credit counter, if there is room. The answer confirms all that came before.
   void confirm() noexcept;
   // Whether any of the consumer's reads is under way.
   [[nodiscard]] bool has_reads() const { return reads_.size() != confirmations_; }
@@ -98,7 +99,7 @@ class IwarpRequestQueue final : private WorkQueue {
 
   RequestHost& host_;
   ControlSocket& socket_;
-  Domain& domain_;
+  ProtectionDomain& pd_;
   RequestReporter reporter_;
   Work tag_{this};
   std::uint32_t depth_;
@@ -123,7 +124,7 @@ class IwarpRequestQueue final : private WorkQueue {
 
   std::uint32_t reads_at_once_ = 0;
   std::uint32_t confirmations_ = 0;
-  std::uint32_t fruitless_confirmations_ = 0;
+  std::uint32_t idle_confirmations_ = 0;
   std::uint8_t local_error_ = DAT_DTO_SUCCESS;
   bool open_ = false;
   bool heard_peer_ = false;

@@ -3,7 +3,7 @@
 namespace dapple::device::verbs {
 
 void IwarpSharedQueue::distribute() noexcept {
-  if (!bank_.has_claims() || !bank_.distribute(in_hardware())) return;
+  if (!credits_.has_claims() || !credits_.distribute(in_hardware())) return;
   last_checked_ = std::chrono::steady_clock::now();
   recall_deadline_ = last_checked_ + port().settings().peer_timeout;
   reactor().later(*this);
@@ -12,7 +12,7 @@ void IwarpSharedQueue::distribute() noexcept {
 void IwarpSharedQueue::attend() noexcept {
   constexpr std::chrono::milliseconds kLongestGap{100};
   SharedReceiveQueue::attend();
-  if (!bank_.is_stalled()) return;
+  if (!credits_.is_blocked()) return;
   const auto now = std::chrono::steady_clock::now();
   // Time for which this process was itself held up says nothing about the peer.
   const auto gap = now - std::exchange(last_checked_, now);
@@ -20,7 +20,7 @@ void IwarpSharedQueue::attend() noexcept {
   if (now < recall_deadline_) {
     reactor().later(*this);
   } else {
-    bank_.evict_hoarders();
+    credits_.evict_unresponsive();
   }
 }
 

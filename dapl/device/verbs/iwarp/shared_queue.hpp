@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "device/verbs/iwarp/credit_bank.hpp"
+#include "device/verbs/iwarp/credit_pool.hpp"
 #include "device/verbs/shared_queue.hpp"
 
 namespace dapple::device::verbs {
@@ -12,15 +12,15 @@ class IwarpSharedQueue final : public SharedReceiveQueue {
  public:
   using SharedReceiveQueue::SharedReceiveQueue;
 
-  // A change to the bank takes effect at the next distribute().
-  [[nodiscard]] CreditBank& bank() { return bank_; }
+  // A change to the pool takes effect at the next distribute().
+  [[nodiscard]] CreditPool& credits() { return credits_; }
   void distribute() noexcept;
 
  private:
   void on_count_changed() noexcept override { distribute(); }
   void attend() noexcept override;
 
-  CreditBank bank_;
+  CreditPool credits_;
   // While peers wait for a recall that is not answered.
   std::chrono::steady_clock::time_point last_checked_;
   std::chrono::steady_clock::time_point recall_deadline_;

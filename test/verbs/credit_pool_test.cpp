@@ -1,5 +1,5 @@
 // Senders sharing one iWARP receive queue, with every note and message delayed at random.
-#include "device/verbs/iwarp/credit_bank.hpp"
+#include "device/verbs/iwarp/credit_pool.hpp"
 
 #include <array>
 #include <boost/test/unit_test.hpp>
@@ -8,7 +8,7 @@
 #include <random>
 
 namespace dapple::device::verbs {
-BOOST_AUTO_TEST_SUITE(credit_bank)
+BOOST_AUTO_TEST_SUITE(credit_pool)
 
 using Wire = std::deque<std::function<void()>>;
 
@@ -18,7 +18,7 @@ struct Sender final : CreditAccount {
   }
   void send_recall() noexcept override {
     inbound.emplace_back([this] {
-      outbound.emplace_back([this, total = sent] { bank->give_back(*this, total); });
+      outbound.emplace_back([this, total = sent] { pool->give_back(*this, total); });
       allow(sent);
     });
   }
@@ -31,11 +31,11 @@ struct Sender final : CreditAccount {
   void send() {
     for (; held > 0 && sent != allowed; --held, ++sent) ++flying;
     if (held > 0 && !std::exchange(asked, true)) {
-      outbound.emplace_back([this, count = held] { bank->ask(*this, count); });
+      outbound.emplace_back([this, count = held] { pool->ask(*this, count); });
     }
   }
 
-  CreditBank* bank = nullptr;
+  CreditPool* pool = nullptr;
   Wire inbound;
   Wire outbound;
   std::uint32_t held = 0;
@@ -49,7 +49,7 @@ struct Sender final : CreditAccount {
 
 struct World {
   World() {
-    for (Sender& sender : senders) sender.bank = &bank;
+    for (Sender& sender : senders) sender.pool = &pool;
   }
 
   // False if that wire was empty.
@@ -60,7 +60,7 @@ struct World {
       --sender.flying;
       --receives;
       ++delivered;
-      bank.spend(sender);
+      pool.spend(sender);
     } else {
       Wire& notes = wire == 1 ? sender.inbound : sender.outbound;
       if (notes.empty() || (wire == 1 && sender.stopped)) return false;
@@ -70,7 +70,7 @@ struct World {
     post(0);
     return true;
   }
-  void post(std::uint32_t count) { stalls += bank.distribute(receives += count) ? 1 : 0; }
+  void post(std::uint32_t count) { stalls += pool.distribute(receives += count) ? 1 : 0; }
   void send(Sender& sender, std::uint32_t count) {
     sender.held += count;
     sender.send();
@@ -87,7 +87,7 @@ struct World {
     return false;
   }
 
-  CreditBank bank;
+  CreditPool pool;
   std::array<Sender, 4> senders;
   std::uint32_t receives = 0;
   std::uint32_t delivered = 0;
@@ -119,7 +119,7 @@ BOOST_AUTO_TEST_CASE(no_message_lacks_a_receive_and_no_receive_is_stranded) {
     BOOST_TEST_CONTEXT("seed " << seed) {
       BOOST_TEST(world.settle());
       BOOST_TEST(!world.overran);
-      BOOST_TEST(!world.bank.is_stalled());
+      BOOST_TEST(!world.pool.is_blocked());
       BOOST_TEST(world.delivered == std::min(messages, posted));
     }
   }
@@ -136,7 +136,7 @@ BOOST_AUTO_TEST_CASE(a_steady_sender_need_not_ask_twice_and_its_credit_returns_w
     world.settle();
     world.post(1);
   }
-  world.bank.close(steady);
+  world.pool.close(steady);
   world.senders[1].held = 256;
   world.senders[1].send();
   world.settle();
@@ -152,7 +152,7 @@ BOOST_AUTO_TEST_CASE(a_stopped_sender_holds_half_and_is_evicted_only_with_what_i
   world.send(stopped, 1000);
   world.send(busy, 1000);
   BOOST_TEST(world.delivered >= 33U);
-  BOOST_TEST(world.bank.is_stalled());
+  BOOST_TEST(world.pool.is_blocked());
 
   // A grant starts the clock again. Another waiter does not.
   const unsigned stalls = world.stalls;
@@ -162,13 +162,13 @@ BOOST_AUTO_TEST_CASE(a_stopped_sender_holds_half_and_is_evicted_only_with_what_i
   BOOST_TEST(world.stalls == stalls + 1);
 
   world.settle();
-  world.bank.evict_hoarders();
+  world.pool.evict_unresponsive();
   BOOST_TEST((stopped.evicted && !busy.evicted && !idle.evicted && !late.evicted));
-  world.bank.close(stopped);
+  world.pool.close(stopped);
   world.post(0);
   world.settle();
   BOOST_TEST(world.delivered == 66U);
-  BOOST_TEST(!world.bank.is_stalled());
+  BOOST_TEST(!world.pool.is_blocked());
 }
 
 BOOST_AUTO_TEST_SUITE_END()

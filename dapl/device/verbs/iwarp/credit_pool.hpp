@@ -14,7 +14,7 @@ namespace dapple::device::verbs {
 // One peer.
 class CreditAccount {
  public:
-  // These must not call the bank.
+  // These must not call the pool.
   virtual void send_grant(std::uint32_t total) noexcept = 0;
   virtual void send_recall() noexcept = 0;
   // The peer may yet use its grants, so only the end of its connection frees them.
@@ -24,7 +24,7 @@ class CreditAccount {
   ~CreditAccount() = default;
 
  private:
-  friend class CreditBank;
+  friend class CreditPool;
   using Hook = boost::intrusive::list_member_hook<
       boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
@@ -39,7 +39,7 @@ class CreditAccount {
 };
 
 // Only distribute() sends anything.
-class CreditBank {
+class CreditPool {
  public:
   // The peer has used its grants, and has `count` more messages.
   void ask(CreditAccount& account, std::uint32_t count) noexcept;
@@ -51,13 +51,13 @@ class CreditBank {
   void close(CreditAccount& account) noexcept;
 
   [[nodiscard]] bool has_claims() const { return !waiting_.empty() || !running_low_.empty(); }
-  // `receives` are those that the hardware holds. True if a stall begins. Any grant ends one.
+  // `receives` are those that the hardware holds. True if it has just become blocked.
   bool distribute(std::uint32_t receives) noexcept;
 
   // Peers are waiting for receives, while a recall goes unanswered.
-  [[nodiscard]] bool is_stalled() const { return !waiting_.empty() && !recalled_.empty(); }
+  [[nodiscard]] bool is_blocked() const { return !waiting_.empty() && !recalled_.empty(); }
   // Evicts every peer that holds receives and has not answered its recall.
-  void evict_hoarders() noexcept;
+  void evict_unresponsive() noexcept;
 
  private:
   template <CreditAccount::Hook CreditAccount::*Member>
@@ -72,7 +72,7 @@ class CreditBank {
   List<&CreditAccount::holding_> holders_;
   List<&CreditAccount::holding_> recalled_;
   std::uint32_t promised_ = 0;
-  bool stall_reported_ = false;
+  bool block_reported_ = false;
 };
 
 }  // namespace dapple::device::verbs

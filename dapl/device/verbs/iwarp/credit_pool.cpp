@@ -1,7 +1,9 @@
-#include "device/verbs/iwarp/credit_bank.hpp"
+#include "device/verbs/iwarp/credit_pool.hpp"
 
 #include <algorithm>
 #include <utility>
+
+#include "base/assert.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -12,15 +14,15 @@ std::uint32_t ahead_of_need(std::uint32_t free) { return std::min(free / 8, kMos
 
 }  // namespace
 
-void CreditBank::ask(CreditAccount& account, std::uint32_t count) noexcept {
-  if (waiting_.empty()) stall_reported_ = false;
+void CreditPool::ask(CreditAccount& account, std::uint32_t count) noexcept {
+  if (waiting_.empty()) block_reported_ = false;
   account.asked_ = std::max(count, 1U);
   account.asking_.unlink();
   // A grant would be lost in the recall. The peer asks again after it has answered.
   if (!account.recalled_) waiting_.push_back(account);
 }
 
-void CreditBank::spend(CreditAccount& account) noexcept {
+void CreditPool::spend(CreditAccount& account) noexcept {
   if (account.unspent() == 0) return;
   ++account.spent_;
   --promised_;
@@ -29,28 +31,29 @@ void CreditBank::spend(CreditAccount& account) noexcept {
   }
 }
 
-void CreditBank::give_back(CreditAccount& account, std::uint32_t total) noexcept {
+void CreditPool::give_back(CreditAccount& account, std::uint32_t total) noexcept {
   const std::uint32_t unused = std::min(account.granted_ - total, account.unspent());
+  DAPPLE_ASSERT(unused <= promised_);
   account.granted_ -= unused;
   promised_ -= unused;
   if (std::exchange(account.recalled_, false)) account.holding_.unlink();
 }
 
-void CreditBank::close(CreditAccount& account) noexcept {
+void CreditPool::close(CreditAccount& account) noexcept {
   give_back(account, account.spent_);
   account.asking_.unlink();
   account.holding_.unlink();
 }
 
-void CreditBank::grant(CreditAccount& account, std::uint32_t count) noexcept {
+void CreditPool::grant(CreditAccount& account, std::uint32_t count) noexcept {
   account.granted_ += count;
   promised_ += count;
-  stall_reported_ = false;
+  block_reported_ = false;
   if (!account.holding_.is_linked()) holders_.push_back(account);
   account.send_grant(account.granted_);
 }
 
-bool CreditBank::distribute(std::uint32_t receives) noexcept {
+bool CreditPool::distribute(std::uint32_t receives) noexcept {
   const auto free = [&] { return receives - std::min(receives, promised_); };
   while (!waiting_.empty() && free() > 0) {
     CreditAccount& account = waiting_.front();
@@ -73,11 +76,11 @@ bool CreditBank::distribute(std::uint32_t receives) noexcept {
     recalled_.push_back(account);
     account.send_recall();
   }
-  const bool reported = std::exchange(stall_reported_, is_stalled());
-  return stall_reported_ && !reported;
+  const bool reported = std::exchange(block_reported_, is_blocked());
+  return block_reported_ && !reported;
 }
 
-void CreditBank::evict_hoarders() noexcept {
+void CreditPool::evict_unresponsive() noexcept {
   recalled_.clear_and_dispose([](CreditAccount* account) {
     if (account->unspent() != 0) account->evict();
   });
