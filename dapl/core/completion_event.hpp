@@ -72,10 +72,10 @@ void describe_special(const Evd& evd, const device::Completion& completion,
       describe_plain(plain, event);
       return true;
     }
-    domain()->progress().note_poll();
     if (polled == device::Polled::partly) [[unlikely]] {
       queue_->poll();
     }
+    domain()->progress().note_poll();
     if (empty()) return false;
     ++dequeues_[DCNT_EVD_DEQUEUE_POLL_FOUND];
   }

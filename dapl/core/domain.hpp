@@ -64,7 +64,7 @@ class Domain final : public device::WorkerLock {
   [[nodiscard]] bool note_idle() noexcept {
     return ++idle_polls_ % kPollsPerAssist == 0 && assist_or_yield();
   }
-  void note_work() noexcept { idle_polls_ %= kPollsPerAssist; }
+  void note_work() noexcept { idle_polls_ = 0; }
 
   void add_member(Object& object) noexcept;
   void remove_member(Object& object) noexcept;

@@ -51,9 +51,11 @@ class alignas(kCacheLine) Evd final : public Object,
   DAT_RETURN dequeue(DAT_EVENT& event) noexcept;
   // Follows either when it finds nothing. True if the caller should yield its core.
   [[nodiscard]] bool note_empty() noexcept {
-    ++dequeues_[DCNT_EVD_DEQUEUE_NOT_FOUND];
+    const DAT_UINT64 misses = ++dequeues_[DCNT_EVD_DEQUEUE_NOT_FOUND];
     Domain* const own = domain();
-    if (own == nullptr) return dequeues_[DCNT_EVD_DEQUEUE_NOT_FOUND] % Domain::kPollsPerYield == 0;
+    if (own == nullptr) [[unlikely]] {
+      return misses % Domain::kPollsPerYield == 0;
+    }
     if (std::exchange(taken_when_empty_, taken()) != taken()) own->note_work();
     return own->note_idle();
   }

@@ -40,6 +40,8 @@ class PollLease {
   [[nodiscard]] int descriptor() const { return timer_.get(); }
   // Whether the thread must watch the device, though the consumer has polled lately.
   [[nodiscard]] bool lapsed() const { return state_ == State::lapsed; }
+  // If not, note_poll() does nothing until the next note_service().
+  [[nodiscard]] bool in_use() const { return state_ != State::off; }
 
   void note_poll() noexcept {
     if (state_ != State::off && ++polls_ % kPollsPerClockReading == 0) [[unlikely]] {

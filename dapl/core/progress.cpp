@@ -54,17 +54,22 @@ void Progress::stop() noexcept {
   thread_.join();
 }
 
-void Progress::note_poller() noexcept {
+void Progress::note_poll_fully() noexcept {
+  lease_.note_poll();
+  may_skip_note_.store(!lease_.in_use(), std::memory_order_relaxed);
+  if (polled_.load(std::memory_order_relaxed)) return;
   polled_.store(true, std::memory_order_relaxed);
   if (!is_polled_by_caller()) poller_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }
 
 bool Progress::check_polled() noexcept {
-  return polled_.exchange(false, std::memory_order_relaxed);
+  const bool polled = polled_.exchange(false);
+  may_skip_note_.store(false, std::memory_order_relaxed);
+  return polled;
 }
 
 void Progress::hand_over() noexcept {
-  polled_.store(false, std::memory_order_relaxed);
+  check_polled();
   poller_.store({}, std::memory_order_relaxed);
   if (leader_ == nullptr && state_ == State::ticking) kick();
   ensure_served();

@@ -57,10 +57,9 @@ class Progress {
   }
   void note_poll() noexcept {
     DAPPLE_ASSERT(lock_.get().is_mine());
-    if (!polled_.load(std::memory_order_relaxed)) [[unlikely]] {
-      note_poller();
+    if (!may_skip_note_.load(std::memory_order_relaxed)) [[unlikely]] {
+      note_poll_fully();
     }
-    lease_.note_poll();
   }
   // Needs no lock.
   [[nodiscard]] bool is_polled_by_caller() const noexcept {
@@ -83,7 +82,7 @@ class Progress {
   using Clock = std::chrono::steady_clock;
   enum class State : std::uint8_t { working, ticking, parked, armed, busy };
 
-  [[gnu::noinline]] void note_poller() noexcept;
+  [[gnu::noinline]] void note_poll_fully() noexcept;
   // Whether the consumer has polled since this was last asked. Needs no lock.
   bool check_polled() noexcept;
   void run() noexcept;
@@ -100,6 +99,7 @@ class Progress {
   const bool needs_progress_;
   const std::atomic<std::uint32_t>& bystanders_;
   std::atomic<bool> polled_{false};
+  std::atomic<bool> may_skip_note_{false};  // polled_ is set, and no lease needs renewing
 
   Seat* leader_ = nullptr;
   List<Seat> followers_;
