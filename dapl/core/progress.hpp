@@ -4,10 +4,11 @@
 //
 // Each time the thread wakes it is `working`, and chooses the first of these that applies:
 //
-//   state     when                                     it sleeps until
-//   ticking   there is a duty, and the consumer polls  a tick passes with no poll, or the lease
-//   lapses parked    there is a leader, or no duty            it is kicked armed     arm()
-//   succeeded                          the worker has data busy      arm() found more work at once
+//   state     when                                      it sleeps until
+//   ticking   there is a duty, and the consumer polls   a tick has no poll, or the lease lapses
+//   parked    there is a leader, or no duty             it is kicked
+//   armed     arm() succeeded                           the worker has data
+//   busy      arm() found more work                     at once
 //
 // A kick, or the worker's control descriptor, ends any sleep. A duty is a reason to serve the
 // worker though nobody asks: see has_duty.
