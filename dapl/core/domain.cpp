@@ -2,10 +2,6 @@
 
 #include <chrono>
 #include <thread>
-#include <utility>
-
-#include <chrono>
-#include <thread>
 
 #include "base/log.hpp"
 

@@ -7,8 +7,6 @@
 #include <sstream>
 #include <thread>
 
-#include <csignal>
-
 #include "support/suite.hpp"
 #include "verbs/diagnostics.hpp"
 #include "verbs/driver.hpp"

@@ -59,7 +59,7 @@ std::uint32_t ProtectionDomain::read_sink_key(std::uint32_t local_key) {
 
 std::shared_ptr<Binding> ProtectionDomain::create_binding(ibv_mw_type type) {
   const auto guard = lock_bindings();
-  const std::shared_ptr<Binding> binding(new Binding, [this](const Binding* unused) {
+  std::shared_ptr<Binding> binding(new Binding, [this](const Binding* unused) {
     const auto deleter_guard = lock_bindings();
     delete unused;
   });
