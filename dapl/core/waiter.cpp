@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <mutex>
 
+#include "base/unlocked.hpp"
 #include "core/ia.hpp"
 
 namespace dapple::core {
@@ -66,15 +67,29 @@ Waiter::Waiter(const Object& object, DAT_TIMEOUT timeout) noexcept
   ::sem_init(&semaphore_, 0, 0);
 }
 
+template <typename Poll>
+void Waiter::spin(Poll poll, DomainSet watched) const noexcept {
+  const Clock::time_point limit = std::min(start_ + kSpinTime, deadline_);
+  do {
+    for (int i = 0; i < kPollsPerClockReading; ++i) {
+      poll();
+      if (is_done()) return;
+    }
+    domains_.assist(watched);
+  } while (Clock::now() < limit);
+}
+
 Waiter::Outcome Waiter::wait(const Sources& sources, SpinBackoff& backoff) {
   DAPPLE_ASSERT(lock_.get().is_mine());
   state_.store(0, std::memory_order_relaxed);
   const bool spins = sources.domains != 0 && backoff.allows_spin();
-  bool spin_succeeded = false;
+  const bool has_one_domain = sources.owner != nullptr && !sources.owner->is_tied();
+  if (spins && has_one_domain) spin([&] { poll_own(sources); }, sources.domains);
+  bool spin_succeeded = is_done();
   bool interrupted = false;
-  {
+  if (!spin_succeeded) {
     const Absence absence(*this, sources.domains);
-    if (spins) spin(sources);
+    if (spins && !has_one_domain) spin([&] { poll_each(sources); }, sources.domains);
     spin_succeeded = is_done();
     if (!spin_succeeded) hand_over_others(sources.domains);
     while (!is_done() && !interrupted && Clock::now() < deadline_) {
@@ -98,24 +113,22 @@ Waiter::Outcome Waiter::poll_once(DomainSet watched) noexcept {
   return Outcome::timed_out;
 }
 
-void Waiter::spin(const Sources& sources) noexcept {
-  const auto poll = [&](Domain& domain) {
+// The object's lock is the domain's, so the poll that ends the wait need not drop and retake it.
+void Waiter::poll_own(const Sources& sources) const noexcept {
+  { const Unlocked let_others_in(lock_); }
+  // Whoever frees or moves the EVD wakes us first.
+  if (!is_done()) sources.owner->progress().poll(sources.queue);
+}
+
+void Waiter::poll_each(const Sources& sources) const noexcept {
+  domains_.for_each(sources.domains, [&](Domain& domain) {
     const std::unique_lock guard(domain.data_lock(), std::try_to_lock);
-    // The queue goes with its EVD, which wakes us first.
     if (guard && !is_done()) {
       domain.progress().poll(&domain == sources.owner ? sources.queue : nullptr);
     } else {
       relax();
     }
-  };
-  const Clock::time_point limit = std::min(start_ + kSpinTime, deadline_);
-  do {
-    for (int i = 0; i < kPollsPerClockReading; ++i) {
-      domains_.for_each(sources.domains, poll);
-      if (is_done()) return;
-    }
-    domains_.assist(sources.domains);
-  } while (Clock::now() < limit);
+  });
 }
 
 void Waiter::hand_over_others(DomainSet watched) const noexcept {

@@ -89,7 +89,10 @@ class Waiter {
   [[nodiscard]] bool is_done() const noexcept {
     return (state_.load(std::memory_order_relaxed) & (kWoken | kRestarted)) != 0;
   }
-  void spin(const Sources& sources) noexcept;
+  template <typename Poll>
+  void spin(Poll poll, DomainSet watched) const noexcept;
+  void poll_own(const Sources& sources) const noexcept;
+  void poll_each(const Sources& sources) const noexcept;
   void hand_over_others(DomainSet watched) const noexcept;
   // One turn of the loop above. False if a signal ended it.
   bool sleep(DomainSet watched);
