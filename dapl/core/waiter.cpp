@@ -132,19 +132,19 @@ void Waiter::poll_each(const Sources& sources) const noexcept {
 }
 
 void Waiter::hand_over_others(DomainSet watched) const noexcept {
-  if (watched == 0 && !domains_.needs_progress_) {
+  if (domains_.needs_progress_) {
+    domains_.for_each(domains_.polled_by_caller() & ~watched, [](Domain& domain) {
+      // If another thread is using it, the ticks will tell.
+      const std::unique_lock guard(domain.data_lock(), std::try_to_lock);
+      if (guard) domain.progress().hand_over();
+    });
+  } else if (watched == 0) {
     // A bystander gives every domain's thread a duty that it may not have had.
     domains_.for_each(domains_.all(), [](Domain& domain) {
       const std::lock_guard guard(domain.data_lock());
       domain.progress().hand_over();
     });
-    return;
   }
-  domains_.for_each(domains_.polled_by_caller() & ~watched, [](Domain& domain) {
-    // If another thread is using it, the ticks will tell.
-    const std::unique_lock guard(domain.data_lock(), std::try_to_lock);
-    if (guard) domain.progress().hand_over();
-  });
 }
 
 bool Waiter::sleep(DomainSet watched) {
