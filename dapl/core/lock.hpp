@@ -7,6 +7,7 @@
 
 #include "base/assert.hpp"
 #include "base/cache_lines.hpp"
+#include "base/relax.hpp"
 
 namespace dapple::core {
 
@@ -42,6 +43,8 @@ class alignas(kCacheLine) Lock {
   // Returns once the first contender has had its turn, so that polling flat out starves nobody.
   void make_way() noexcept;
 
+  // Only a hint: it may change at once.
+  [[nodiscard]] bool is_held() const noexcept { return held_.load(std::memory_order_relaxed) != 0; }
   // For assertions alone: other builds keep no owner.
   [[nodiscard]] bool is_mine() const noexcept {
     return owner_.load(std::memory_order_relaxed) == std::this_thread::get_id();
@@ -95,14 +98,5 @@ class LockRef {
  private:
   std::atomic<Lock*> lock_{nullptr};
 };
-
-// Tells the processor that this is a spin loop.
-inline void relax() noexcept {
-#if defined(__x86_64__) || defined(__i386__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
 
 }  // namespace dapple::core

@@ -11,11 +11,24 @@ PollLease::PollLease()
                                  "creating a timer")) {}
 
 void PollLease::note_service(Clock::time_point now, bool late) noexcept {
-  const bool stalled = late && state_ == State::off;
   // A consumer that has once kept a peer waiting is watched for as long as it goes on pausing.
   const bool watched = in_use_until_ - now > kUseAfterService;
-  in_use_until_ = now + (stalled || watched ? kUseAfterStall : kUseAfterService);
+  in_use_until_ = now + (late || watched ? kUseAfterStall : kUseAfterService);
+  last_service_ = now;
   if (state_ == State::off) leave_for(State::lapsed);
+}
+
+void PollLease::acknowledge_timer(Clock::time_point now) const noexcept {
+  // A nap may have cut the term short. If that is over too, update() stops the timer.
+  set_timer(state_ == State::held ? std::max<Clock::duration>(expiry_ - now, kNap)
+                                  : Clock::duration{});
+}
+
+bool PollLease::wants_naps(Clock::time_point now) const noexcept {
+  using namespace std::chrono_literals;
+  // A consumer that never polls steadily is served soonest by a thread that waits for data.
+  return lapsed() && now - last_steady_poll_ < 20ms &&
+         now - std::max(last_service_, last_steady_poll_) < 500us;
 }
 
 void PollLease::update(Clock::time_point now) noexcept {
@@ -40,6 +53,7 @@ void PollLease::note_polls(Clock::time_point now) noexcept {
     renew(now);
   }
   last_poll_ = now;
+  if (state_ == State::held || run_ >= kLeastRun) last_steady_poll_ = now;
 }
 
 void PollLease::renew(Clock::time_point now) noexcept {

@@ -12,8 +12,13 @@
 //    |                              |        the timer fires       |
 //    `------------------------------+------------------------------'
 //                   the thread has served none for a while
+//
+// Just after a lapse, the thread takes short naps instead of waiting for data. It often shares a
+// processor with the spinning consumer, and Linux then lets it cut in only if it has slept for as
+// long as it last ran. Data that came too soon would wait for the end of a time slice.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 
@@ -21,12 +26,13 @@
 
 namespace dapple::core {
 
-// Every method needs the lock.
+// Every method but start_nap needs the lock.
 class PollLease {
  public:
   using Clock = std::chrono::steady_clock;
 
   static constexpr std::chrono::microseconds kTerm{40};
+  static constexpr std::chrono::microseconds kNap{32};
   static constexpr std::uint32_t kPollsPerClockReading = 4;
   // How many polls, with no pause of half a term, take the lease. It grows while leases are short.
   static constexpr std::uint32_t kLeastRun = 32;
@@ -36,7 +42,7 @@ class PollLease {
 
   PollLease();
 
-  // Wakes the thread, which must then call update().
+  // Wakes the thread, which must then call acknowledge_timer() and update().
   [[nodiscard]] int descriptor() const { return timer_.get(); }
   // Whether the thread must watch the device, though the consumer has polled lately.
   [[nodiscard]] bool lapsed() const { return state_ == State::lapsed; }
@@ -50,6 +56,12 @@ class PollLease {
   }
   // The thread has served a one-sided operation. It was `late` if it had been standing back.
   void note_service(Clock::time_point now, bool late) noexcept;
+  void acknowledge_timer(Clock::time_point now) const noexcept;
+  [[nodiscard]] bool wants_naps(Clock::time_point now) const noexcept;
+  // The longer the thread has just `worked`, the longer the nap.
+  void start_nap(std::chrono::nanoseconds worked) const noexcept {
+    set_timer(kNap + std::min<std::chrono::nanoseconds>(worked, kTerm));
+  }
   void update(Clock::time_point now) noexcept;
   // What note_poll() does for each kPollsPerClockReading of them.
   void note_polls(Clock::time_point now) noexcept;
@@ -66,6 +78,8 @@ class PollLease {
   std::uint32_t run_ = 0;
   std::uint32_t run_needed_ = kLeastRun;
   Clock::time_point last_poll_;
+  Clock::time_point last_steady_poll_;
+  Clock::time_point last_service_;
   Clock::time_point taken_at_;
   Clock::time_point expiry_;
   Clock::time_point in_use_until_;

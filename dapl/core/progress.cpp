@@ -128,17 +128,20 @@ void Progress::ensure_served() noexcept {
 void Progress::run() noexcept {
   ask_for_short_slices();
   const std::lock_guard guard(lock_);
+  Woken woken{};
   for (State previous = State::working; !stopping_;) {
-    state_ = choose_state(previous);
-    const bool has_control_work = sleep();
+    state_ = choose_state(previous, woken);
+    woken = sleep();
+    if (woken.by_lease) lease_.acknowledge_timer(Clock::now());
     previous = std::exchange(state_, State::working);
     if (std::exchange(kicked_, false)) thread_bell_.clear();
-    if (has_control_work) worker_.service_control();
+    if (woken.by_control) worker_.service_control();
   }
 }
 
-Progress::State Progress::choose_state(State previous) noexcept {
-  lease_.update(Clock::now());
+Progress::State Progress::choose_state(State previous, Woken woken) noexcept {
+  const Clock::time_point start = Clock::now();
+  lease_.update(start);
   const bool polled = check_polled();
   if (!polled) poller_.store({}, std::memory_order_relaxed);
   const bool polling = polled && prompt_ == 0;
@@ -146,21 +149,29 @@ Progress::State Progress::choose_state(State previous) noexcept {
   if (leader_ != nullptr) return polling && has_duty() ? State::ticking : State::parked;
 
   const bool was_armed = previous == State::armed || previous == State::busy;
-  if ((was_armed || (has_duty() && (!polling || lease_.lapsed()))) &&
-      worker_.service() == device::Served::one_sided) {
-    lease_.note_service(Clock::now(), !was_armed);
+  const bool unattended = !polling || lease_.lapsed();
+  if (was_armed || (has_duty() && (unattended || woken.by_control))) {
+    const device::Served served = worker_.service();
+    const bool late =
+        served == device::Served::late || (!was_armed && !polling && !lease_.in_use());
+    if (served != device::Served::ordinary) lease_.note_service(Clock::now(), late);
   }
   if (!has_duty()) return State::parked;
   if (polling && prompt_ == 0 && !lease_.lapsed()) return State::ticking;
+  if (prompt_ == 0 && lease_.wants_naps(start)) {
+    lease_.start_nap(Clock::now() - start);
+    return State::ticking;
+  }
   return worker_.arm() ? State::armed : State::busy;
 }
 
-bool Progress::sleep() noexcept {
+Progress::Woken Progress::sleep() noexcept {
   std::array<pollfd, 4> watched{{{worker_.control_descriptor(), POLLIN, 0},
                                  {thread_bell_.descriptor(), POLLIN, 0},
                                  {lease_.descriptor(), POLLIN, 0},
                                  {worker_.data_descriptor(), POLLIN, 0}}};
   const State state = state_;
+  const bool lease_in_use = lease_.in_use();
   const Unlocked unlocked(lock_);
   if (state == State::ticking) {
     int tick = kFirstTickMs;
@@ -170,7 +181,24 @@ bool Progress::sleep() noexcept {
   } else {
     ::poll(watched.data(), state == State::armed ? 4 : 3, state == State::busy ? 0 : -1);
   }
-  return watched[0].revents != 0;
+  const bool napped = lease_in_use && watched[1].revents == 0 && nap_while_locked();
+  return {watched[0].revents != 0, napped || watched[2].revents != 0};
+}
+
+// If the lock stays held, we have probably taken its holder's processor. Were we to sleep on it,
+// each would wake the other, and we might be the one left waiting for a time slice to end.
+bool Progress::nap_while_locked() const noexcept {
+  constexpr int kLooks = 32;
+  constexpr int kMostNaps = 32;
+  for (int naps = 0; naps < kMostNaps; ++naps) {
+    for (int looks = 0; looks < kLooks; ++looks, relax()) {
+      if (!lock_.get().is_held()) return naps != 0;
+    }
+    lease_.start_nap({});
+    pollfd timer{lease_.descriptor(), POLLIN, 0};
+    ::poll(&timer, 1, kFirstTickMs);
+  }
+  return true;
 }
 
 }  // namespace dapple::core

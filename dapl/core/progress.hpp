@@ -4,11 +4,12 @@
 //
 // Each time the thread wakes it is `working`, and chooses the first of these that applies:
 //
-//   state     when                                      it sleeps until
-//   ticking   there is a duty, and the consumer polls   a tick has no poll, or the lease lapses
-//   parked    there is a leader, or no duty             it is kicked
-//   armed     arm() succeeded                           the worker has data
-//   busy      arm() found more work                     at once
+//   state     when                                     it sleeps until
+//   ticking   there is a duty, and the consumer polls  a tick with no poll, or the lease's end
+//   parked    there is a leader, or no duty            it is kicked
+//   ticking   the lease has only just lapsed           the end of a nap (see PollLease)
+//   armed     arm() succeeded                          the worker has data
+//   busy      arm() found more work                    at once
 //
 // A kick, or the worker's control descriptor, ends any sleep. A duty is a reason to serve the
 // worker though nobody asks: see has_duty.
@@ -82,14 +83,20 @@ class Progress {
  private:
   using Clock = std::chrono::steady_clock;
   enum class State : std::uint8_t { working, ticking, parked, armed, busy };
+  struct Woken {
+    bool by_control;
+    bool by_lease;
+  };
 
   [[gnu::noinline]] void note_poll_fully() noexcept;
   // Whether the consumer has polled since this was last asked. Needs no lock.
   bool check_polled() noexcept;
   void run() noexcept;
-  State choose_state(State previous) noexcept;
-  // Drops the lock. Returns whether the worker's control descriptor is ready.
-  bool sleep() noexcept;
+  State choose_state(State previous, Woken woken) noexcept;
+  // Drops the lock.
+  Woken sleep() noexcept;
+  // Needs no lock. Returns whether it used the lease's timer.
+  [[nodiscard]] bool nap_while_locked() const noexcept;
   [[nodiscard]] bool has_duty() const noexcept;
   void kick() noexcept;
   // Called whenever a duty may have fallen to the thread.

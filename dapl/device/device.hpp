@@ -331,6 +331,7 @@ class WorkerLock {
 enum class Served : std::uint8_t {
   ordinary,
   one_sided,  // a peer's write, read or atomic, for which the consumer has no reason to poll
+  late,       // such operations have been waiting through pauses in the consumer's polls
 };
 
 // The device's side of a progress domain. On the data path it writes nothing that another reads.

@@ -143,6 +143,22 @@ BOOST_AUTO_TEST_CASE(a_write_behind_a_send_waits_for_it) {
   BOOST_TEST(holds(8, 8, 2));
 }
 
+BOOST_AUTO_TEST_CASE(a_poll_gives_a_completion_before_it_places_the_answer) {
+  let_target_poll();
+  BOOST_REQUIRE(poll_until({&host}, [this] {
+    if (channel.ours().polling != 0) return true;
+    target.post(Opcode::read, target_host.segment(kSize - 1, 1), host.segment(0, 1));
+    return false;
+  }));
+  write(0, 8, 1);
+  BOOST_REQUIRE(poll_until({&target_host}, [this] { return holds(0, 8, 1); }));
+  target.post(Opcode::write, target_host.segment(0, 8), host.segment(64, 8));
+  // Whether the answer had landed when the completion was added.
+  host.completions.on_each = [this] { BOOST_TEST((host.data()[71] == kUntouched)); };
+  BOOST_TEST(poll_until({&host}, [this] { return succeeded(1); }));
+  BOOST_TEST(poll_until({&host}, [this] { return host.data()[71] == std::byte{1}; }));
+}
+
 BOOST_AUTO_TEST_CASE(suppressed_writes_never_fill_the_queue_or_the_ring) {
   for (const std::uint32_t size : {8U, 8000U}) {
     let_target_poll();

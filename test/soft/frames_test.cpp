@@ -98,6 +98,13 @@ BOOST_AUTO_TEST_CASE(a_send_with_no_receive_is_refused_then_asked_for_again) {
   BOOST_TEST(host.completions.all.size() == 1U);
 }
 
+BOOST_AUTO_TEST_CASE(an_acknowledgement_that_was_not_asked_for_comes_in_the_end) {
+  say(head(FrameType::write, 2) + target(host.segment(0, 2)) + "hi");
+  host.worker->arm();
+  BOOST_TEST(text(0, 2) == "hi");
+  BOOST_TEST(hear_hex(16) == "08000000000000000100000000000000");
+}
+
 BOOST_AUTO_TEST_CASE(a_receive_posted_just_before_a_sleep_takes_the_stalled_send) {
   say(head(FrameType::send, 2) + "hi");
   pair.receive(0, 2);

@@ -5,6 +5,7 @@
 
 #include "core/poll_lease.hpp"
 #include "device/soft/shm/eager_policy.hpp"
+#include "device/soft/tcp/pause_detector.hpp"
 
 using namespace std::chrono_literals;
 
@@ -61,9 +62,9 @@ BOOST_AUTO_TEST_CASE(a_gap_in_which_a_write_may_have_waited_starts_the_probation
   run_of(Mode::attended);
   policy.note_time(now += 100us);
   BOOST_TEST(run_of(Mode::attended) == EagerPolicy::kProbation);
-  policy.note_idle(now += 100us);
+  policy.note_poll(now += 100us, false);
   BOOST_TEST(run_of(Mode::attended) == EagerPolicy::kProbation);
-  policy.note_idle(now += 1us);
+  policy.note_poll(now += 1us, false);
   policy.note_time(now += 1s);
   BOOST_TEST((policy.mode() == Mode::unattended));
 }
@@ -104,12 +105,15 @@ BOOST_AUTO_TEST_CASE(steady_polls_take_it_and_their_end_wakes_the_thread) {
   lease.update(now + PollLease::kTerm);
   BOOST_TEST(lease.lapsed());
   BOOST_TEST(::poll(&timer, 1, 0) == 0);
+  BOOST_TEST(lease.wants_naps(now + PollLease::kTerm));
+  BOOST_TEST(!lease.wants_naps(now + 1ms));
 }
 
 BOOST_AUTO_TEST_CASE(polls_now_and_then_leave_the_thread_watching) {
   lease.note_service(now, true);
   polls_to_take(30us);
-  BOOST_TEST(lease.lapsed());
+  lease.note_service(now, false);
+  BOOST_TEST((lease.lapsed() && !lease.wants_naps(now)));
 }
 
 BOOST_AUTO_TEST_CASE(a_lease_that_ends_at_once_is_harder_to_take_again) {
@@ -117,6 +121,21 @@ BOOST_AUTO_TEST_CASE(a_lease_that_ends_at_once_is_harder_to_take_again) {
   polls_to_take();
   lease.update(now += PollLease::kTerm);
   BOOST_TEST(polls_to_take() >= 2 * PollLease::kLeastRun);
+}
+
+BOOST_AUTO_TEST_CASE(pauses_are_reported_only_if_they_keep_operations_waiting_often) {
+  dapple::device::soft::PauseDetector pauses;
+  const auto reports = [&](int operations, int pause_every) {
+    int count = 0;
+    for (int i = 1; i <= operations; ++i) {
+      pauses.begin_poll(now += i % pause_every == 0 ? 100us : 1us);
+      count += pauses.note_operation() ? 1 : 0;
+    }
+    return count;
+  };
+  pauses.note_call(now);
+  BOOST_TEST(reports(3000, 300) == 0);
+  BOOST_TEST(reports(1000, 100) == 10);
 }
 
 BOOST_AUTO_TEST_CASE(it_goes_out_of_use_sooner_if_nobody_was_kept_waiting) {

@@ -22,12 +22,14 @@ class Completions final : public CompletionSink {
  public:
   Completions() { ring_ = &entry_; }
   std::vector<Completion> all;
+  std::function<void()> on_each;
 
  private:
   void make_room() noexcept override {}
   void on_added() noexcept override {
     all.push_back(entry_);
     ++head_;
+    if (on_each) on_each();
   }
 
   Completion entry_{};

@@ -82,10 +82,10 @@ bool Poller::arm() noexcept {
 
 Served Poller::service() noexcept {
   if (std::exchange(armed_, false)) bell_.armed.store(0, std::memory_order_relaxed);
-  served_ = Served::ordinary;
+  if (served_ != Served::late) served_ = Served::ordinary;
   if (sockets_ != 0 && (hot_sockets_ != sockets_ || !tries_sockets())) check_sockets();
   run_tasks();
-  return served_;
+  return std::exchange(served_, Served::ordinary);
 }
 
 void Poller::service_control() noexcept {
@@ -95,7 +95,7 @@ void Poller::service_control() noexcept {
 void Poller::on_timer() noexcept {
   std::uint64_t expiries = 0;
   raw::read(timer_.get(), &expiries, sizeof expiries);
-  timer_deadline_ = Clock::time_point::max();
+  timer_deadline_ = poll_deadline_ = alarm_deadline_ = Clock::time_point::max();
   for (decltype(alarms_) due = std::move(alarms_); !due.empty();) {
     Task& task = due.front();
     due.pop_front();
@@ -117,12 +117,24 @@ void Poller::schedule_sweep() noexcept {
 }
 
 void Poller::poll_within(std::chrono::microseconds delay) noexcept {
-  const Clock::time_point deadline = Clock::now() + delay;
-  if (deadline >= timer_deadline_) return;
-  itimerspec setting{};
-  setting.it_value.tv_sec = delay / 1s;
-  setting.it_value.tv_nsec = (delay % 1s) / 1ns;
-  if (::timerfd_settime(timer_.get(), 0, &setting, nullptr) == 0) timer_deadline_ = deadline;
+  poll_deadline_ = std::min(poll_deadline_, Clock::now() + delay);
+  if (poll_deadline_ < timer_deadline_) set_timer(poll_deadline_);
+}
+
+void Poller::postpone_alarms(Clock::time_point now) noexcept {
+  if (alarm_deadline_ > now + kAlarmDelay / 2) return;
+  alarm_deadline_ = now + kAlarmDelay;
+  const Clock::time_point deadline = std::min(alarm_deadline_, poll_deadline_);
+  if (deadline != timer_deadline_) set_timer(deadline);
+}
+
+void Poller::set_timer(Clock::time_point deadline) noexcept {
+  // The steady clock is CLOCK_MONOTONIC.
+  const Clock::duration time = deadline.time_since_epoch();
+  const itimerspec setting{{}, {time / 1s, (time % 1s) / 1ns}};
+  if (::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr) == 0) {
+    timer_deadline_ = deadline;
+  }
 }
 
 void Poller::enrol(std::uint32_t index, Task& task) {

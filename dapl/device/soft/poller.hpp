@@ -89,13 +89,21 @@ class Poller {
   void set_alarm(Task& task) noexcept {
     if (task.alarm_hook_.is_linked()) return;
     alarms_.push_back(task);
-    poll_within(std::chrono::milliseconds(2));
+    if (alarm_deadline_ == Clock::time_point::max()) alarm_deadline_ = Clock::now() + kAlarmDelay;
+    if (alarm_deadline_ < timer_deadline_) set_timer(alarm_deadline_);
   }
+  // For a poll, which gives every task its turn anyway. It spares the progress thread a wake-up.
+  void postpone_alarms(Clock::time_point now) noexcept;
   // For a task that waits for something that will not wake it.
   void poll_again_later(Task& task) noexcept;
   // The same, but it does not put off the task's rest.
   void keep_polling(Task& task) noexcept;
-  void note_one_sided() noexcept { served_ = Served::one_sided; }
+  void note_one_sided() noexcept { served_ = std::max(served_, Served::one_sided); }
+  // Wakes the progress thread, for service() to tell it.
+  void report_late() noexcept {
+    served_ = Served::late;
+    poll_within({});
+  }
 
   // Sockets that carry data. While few are busy, trying each beats asking epoll first.
   void watch_socket(int descriptor, Watcher& watcher, bool expects_traffic = true);
@@ -113,6 +121,7 @@ class Poller {
   static constexpr std::uint32_t kIdlePollsPerChore = 16;
   static constexpr std::uint32_t kBusyPollsPerChore = 256;
   static constexpr std::uint32_t kMaxTriedSockets = 2;
+  static constexpr std::chrono::milliseconds kAlarmDelay{2};
 
   bool run_tasks() noexcept {
     if (bell_.groups.load(std::memory_order_relaxed) != 0) [[unlikely]] {
@@ -136,6 +145,7 @@ class Poller {
   [[gnu::noinline]] void do_chores() noexcept;
   void sweep() noexcept;
   void on_timer() noexcept;
+  void set_timer(Clock::time_point deadline) noexcept;
   void schedule_sweep() noexcept;
 
   Bell& bell_;
@@ -160,7 +170,9 @@ class Poller {
   long last_chore_ = 0;
   Clock::time_point last_sweep_;
   Clock::time_point last_socket_check_;
-  Clock::time_point timer_deadline_ = Clock::time_point::max();
+  Clock::time_point poll_deadline_ = Clock::time_point::max();
+  Clock::time_point alarm_deadline_ = Clock::time_point::max();
+  Clock::time_point timer_deadline_ = Clock::time_point::max();  // the earlier of those
 
   Descriptor data_epoll_;
   Descriptor control_epoll_;

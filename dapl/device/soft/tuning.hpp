@@ -16,7 +16,7 @@ struct Tuning {
   bool hand_back_lines = false;
   // DAPL_SPLIT_COPIES. On AMD's Zen 3, `rep movsb` is twenty times slower when the target lies 1
   // to 31 bytes further into its page than the source. Such copies do without it.
-  bool split_aliased_copies = false;
+  bool split_aliased_copies = true;
   // DAPL_SHM_EAGER. Whether small RDMA operations use the ring. Unset, EagerPolicy decides.
   std::optional<bool> eager_rdma = std::nullopt;
 };

@@ -98,6 +98,11 @@ constexpr bool has_target(FrameType type) {
   return type == FrameType::write || type == FrameType::read || is_atomic(type);
 }
 
+// Whether its target hears nothing of it.
+inline bool is_one_sided(const Header& header) {
+  return has_target(header.type) && !header.has(Header::kImmediate);
+}
+
 // Everything of a frame but its payload, copied out of the link and checked.
 struct Frame {
   Header header;

@@ -124,7 +124,7 @@ void Link::end_frame() noexcept {
   } else if (ended != Receiving::discarded) {
     const Header& header = frame_.header;
     responder_.finish(header);
-    if (has_target(header.type) && !header.has(Header::kImmediate)) {
+    if (is_one_sided(header)) {
       context_.poller.note_one_sided();
     }
     on_request_done(header);

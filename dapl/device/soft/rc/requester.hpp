@@ -45,6 +45,7 @@ class Requester {
   [[nodiscard]] bool has_unsent() const { return next_ != tail_; }
   [[nodiscard]] bool has_unacknowledged() const { return head_ != next_; }
   [[nodiscard]] std::uint32_t in_flight() const { return next_ - head_; }
+  [[nodiscard]] std::uint32_t signalled() const { return signalled_; }
   [[nodiscard]] bool awaits_data() const { return fetches_ != 0; }
   [[nodiscard]] bool has_rendezvous() const { return rendezvous_ != 0; }
   // Whether anything hangs on the next acknowledgement.
@@ -66,14 +67,15 @@ class Requester {
   bool push(const Request& request) noexcept;
   void push_bind(const Bind& bind, DAT_HANDLE window) noexcept;
   // Records a request of one segment that the link has already sent, while clear().
-  Work& push_sent(const Ticket& ticket, const Segment& segment) noexcept {
+  [[gnu::always_inline]] Work& push_sent(const Ticket& ticket, const Segment& segment) noexcept {
     DAPPLE_ASSERT(clear());
     Work& work = append(ticket, 1);
     *segments_after(work) = segment;
     ++next_;
     return work;
   }
-  void push_sent_write(const Request& request, const Segment& segment) noexcept {
+  [[gnu::always_inline]] void push_sent_write(const Request& request,
+                                              const Segment& segment) noexcept {
     Work& work = push_sent(ticket_of(request), segment);
     work.remote_address = request.remote_address;
     work.remote_key = request.remote_key;

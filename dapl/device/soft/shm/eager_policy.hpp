@@ -8,7 +8,7 @@
 //                 enough have gone
 //   attended -----------------------> unattended
 //            <-----------------------
-//                 a gap in the traffic, unless the writer's polls saw that nothing was waiting
+//                 the writer made no call for a while, and a write may have been waiting
 //
 // A miss puts `direct` ahead of either for a while: twice as long if the last miss was recent.
 //
@@ -49,18 +49,17 @@ class EagerPolicy {
   // The time of an eager write. In a burst, every sixteenth will do.
   void note_time(TimePoint now) {
     if (is_gap(now)) attend(kProbation);
-    last_write_ = now;
+    last_call_ = now;
     history_ = History::writing;
   }
-  // Whether note_idle() is wanted from a poll that finds no eager write outstanding.
-  [[nodiscard]] bool awaits_idle() const { return history_ == History::writing; }
-  void note_idle(TimePoint now) {
-    if (is_gap(now)) attend(kProbation);
-    history_ = History::idle;
+  // The same for a poll, while is_writing().
+  void note_poll(TimePoint now, bool writes_outstanding) {
+    note_time(now);
+    if (!writes_outstanding) history_ = History::idle;
   }
-  [[nodiscard]] bool is_gap(TimePoint now) const {
-    return awaits_idle() && now - last_write_ > kGap;
-  }
+  // Whether a write may have been waiting since the last time that was noted.
+  [[nodiscard]] bool is_writing() const { return history_ == History::writing; }
+  [[nodiscard]] bool is_gap(TimePoint now) const { return is_writing() && now - last_call_ > kGap; }
 
   void note_miss() {
     // About as many as it takes to win back the time that a miss wastes.
@@ -79,7 +78,6 @@ class EagerPolicy {
   }
 
  private:
-  // Whether a write may have been waiting since last_write_.
   enum class History : std::uint8_t { idle, writing };
 
   void attend(std::uint32_t writes) { attended_left_ = std::max(attended_left_, writes); }
@@ -90,7 +88,7 @@ class EagerPolicy {
   std::uint32_t backoff_ = 0;
   std::uint32_t penalty_ = 1U << 14;
   History history_ = History::idle;
-  TimePoint last_write_;
+  TimePoint last_call_;
 };
 
 // Times how long the oldest eager operation has been the oldest. It reads the clock rarely.
@@ -103,8 +101,9 @@ class PickupTimer {
   }
   // Called for each poll or spin that finds `oldest` still waiting. Zero unless it has looked.
   std::chrono::nanoseconds waited(std::uint64_t oldest) {
-    if (!is_due()) return {};
-    const auto now = std::chrono::steady_clock::now();
+    return is_due() ? waited(oldest, std::chrono::steady_clock::now()) : std::chrono::nanoseconds{};
+  }
+  std::chrono::nanoseconds waited(std::uint64_t oldest, EagerPolicy::TimePoint now) {
     if (oldest != oldest_) {
       oldest_ = oldest;
       since_ = now;

@@ -67,6 +67,7 @@ void ShmLink::rest() noexcept {
   polls_until_steady_ = kSteadyPolls;
   stir();
   await_pickup(0);
+  if (requester_.eager() != 0) context_.poller.wake(*this);
   report_progress();
   if (admission().rnr() && requester_.has_unacknowledged()) {
     collect_acks();

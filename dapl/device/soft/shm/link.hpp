@@ -61,7 +61,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   enum class Taken : std::uint8_t {
     yes,
     not_yet,      // an eager write that its writer may be recalling
-    interrupted,  // one to try again
+    interrupted,  // a write to try again at the next poll
     as_frame,     // it needs Link::receive
   };
 
@@ -102,8 +102,9 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   unsigned take_records(unsigned batch) noexcept;
   void take_eager_record() noexcept;
   [[gnu::always_inline]] inline Taken take_send(Record record, bool may_hand_back) noexcept;
-  Taken take_write(Record record, bool may_hand_back) noexcept;
-  Taken take_eager(Record record, bool may_hand_back) noexcept;
+  [[gnu::noinline]] Taken take_write(Record record, bool may_hand_back) noexcept;
+  bool completes_requests(std::uint32_t ack) noexcept;
+  [[gnu::noinline]] Taken take_eager(Record record, bool may_hand_back) noexcept;
   Taken place_eager_write(const EagerRecord& head, const std::byte* data) noexcept;
   [[nodiscard]] bool at_record_start() const {
     return !receiving_frame() && reader_.between_records();
@@ -120,7 +121,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   [[gnu::always_inline]] inline std::byte* begin_eager_record(const Request& request,
                                                               bool wants_ack) noexcept;
   [[gnu::always_inline]] inline void write_eagerly(const Request& request) noexcept;
-  void write_in_frame(const Request& request) noexcept;
+  bool write_in_frame(const Request& request) noexcept;
   bool make_room_for_eager_write(std::uint32_t length) noexcept;
   bool read_eagerly(const Request& request) noexcept;
   void note_direct(const Request& request) noexcept;
@@ -149,6 +150,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
     std::uint32_t done = 0;
     std::uint8_t flags = 0;  // of the records taken since
   } report_;
+  std::uint32_t writes_in_a_row_ = 0;  // placed since we last sent anything
 
   EagerPlacer placer_;
   EagerRecaller recaller_;

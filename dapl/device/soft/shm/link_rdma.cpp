@@ -65,17 +65,18 @@ inline void ShmLink::write_eagerly(const Request& request) noexcept {
   ++eager_sent_;
 
   // A gap that this shows is too late for this write, but not for the next.
-  if (attended || !policy_.awaits_idle() || sent_since_receive_ % kWritesPerClockReading == 1)
+  if (attended || !policy_.is_writing() || sent_since_receive_ % kWritesPerClockReading == 1)
     policy_.note_time(Clock::now());
   policy_.note_eager();
   if (attended) {
     await_pickup(0);
-    settle();
   } else if (requester_.eager() == 1) {
-    stir();
     context_.poller.wake(*this);
     context_.poller.set_alarm(*this);
+  } else {
+    take_eager_record();
   }
+  settle();
 }
 
 DAT_RETURN ShmLink::post_write_fast(const Segment& source, const DAT_RMR_TRIPLET& target,
@@ -91,33 +92,39 @@ DAT_RETURN ShmLink::post_write_fast(const Segment& source, const DAT_RMR_TRIPLET
     write_eagerly(request);
     return DAT_SUCCESS;
   }
-  if (!requester_.only_eager()) refresh();
-  if (requester_.only_eager() || !requester_.clear() || sending_frame() ||
-      request.length > kMaxEager ||
-      !writer_.has_room(static_cast<std::uint32_t>(sizeof(WriteHead)) + request.length)) {
-    return Link::post_write_fast(source, target, cookie, flags);
-  }
-  write_in_frame(request);
-  return DAT_SUCCESS;
+  return Link::post_write_fast(source, target, cookie, flags);
 }
 
-// For a write of one segment that must follow a request that only the target can carry out.
-void ShmLink::write_in_frame(const Request& request) noexcept {
+// The short way for a write that must follow a request that only the target can carry out. False
+// if it must be queued instead.
+bool ShmLink::write_in_frame(const Request& request) noexcept {
+  const std::uint32_t size = static_cast<std::uint32_t>(sizeof(WriteHead)) + request.length;
+  if (request.segment_count != 1 || request.length > kMaxEager || !requester_.clear() ||
+      (request.flags & kInlineFlag) != 0 || sending_frame() || !writer_.has_room(size)) {
+    return false;
+  }
   std::byte* record = writer_.record();
   copy_small(record + sizeof(WriteHead), pointer_to(request.segments->virtual_address),
              request.length);
   const std::uint8_t marks = is_signalled(request.flags) ? Header::kWantsAck : 0;
   new (record) WriteHead{{FrameType::write, marks, 0, 0, request.length, responder_.done(), 0},
                          {request.remote_address, request.remote_key, 0}};
-  publish(static_cast<std::uint32_t>(sizeof(WriteHead)) + request.length);
+  publish(size);
   requester_.push_sent_write(request, *request.segments);
+  take_eager_record();
+  settle();
+  return true;
 }
 
 DAT_RETURN ShmLink::post(const Request& request) noexcept {
   const bool writing = request.opcode == Opcode::write;
   if (!writing && request.opcode != Opcode::read) return Link::post(request);
-  if (requester_.outstanding() != 0) refresh();
-  if (!requester_.only_eager() || state().failed()) return Link::post(request);
+  if (!requester_.only_eager()) refresh();
+  if (state().failed()) return Link::post(request);
+  if (!requester_.only_eager()) {
+    if (writing && write_in_frame(request)) return DAT_SUCCESS;
+    return Link::post(request);
+  }
   // Making room may show that the target has stopped polling.
   if (writing && suits_ring(request) && make_room_for_eager_write(request.length) &&
       suits_ring(request)) {
@@ -145,6 +152,7 @@ DAT_RETURN ShmLink::post(const Request& request) noexcept {
 
 bool ShmLink::make_room_for_eager_write(std::uint32_t length) noexcept {
   const std::uint32_t size = eager_record_size(length);
+  if (requester_.full() || requester_.eager() >= kMostEagerWrites) collect_acks();
   if (requester_.full() || requester_.eager() >= kMostEagerWrites ||
       writer_.reserve(size) == nullptr) {
     // The reader may have to pass a skip record first.
@@ -212,17 +220,18 @@ void ShmLink::await_pickup(std::uint32_t most_left) noexcept {
   }
 }
 
-// One poll's share of await_pickup. Returns whether it completed anything.
+// What await_pickup does, for one poll in many. Returns whether it completed anything.
 bool ShmLink::watch_pickup() noexcept {
   const std::uint32_t before = requester_.eager();
-  if (before == 0) {
-    if (pickup_timer_.is_due()) policy_.note_idle(Clock::now());
-    return false;
-  }
-  const std::chrono::nanoseconds waited = pickup_timer_.waited(oldest_eager());
+  const Clock::time_point now = Clock::now();
+  policy_.note_poll(now, before != 0);
+  context_.poller.postpone_alarms(now);
+  if (before == 0 || state().failed()) return false;
+  const std::chrono::nanoseconds waited = pickup_timer_.waited(oldest_eager(), now);
   if (waited == std::chrono::nanoseconds::zero()) return false;
   collect_acks();
   if (waited > EagerPolicy::kPollPatience && requester_.eager() == before) recall();
+  settle();
   return requester_.eager() != before;
 }
 

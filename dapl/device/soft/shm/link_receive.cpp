@@ -4,37 +4,55 @@
 // and hands any other to Link::receive, which treats the ring as a stream of bytes.
 #include "device/soft/shm/link.hpp"
 
+#include "base/relax.hpp"
+
 namespace dapple::device::soft {
+namespace {
+
+// Writes make no events, so their target keeps up with any stream, and then takes each line from
+// the writer just before it is written. A pause of a few hundred nanoseconds lets a batch build up.
+void let_writer_get_ahead() {
+  constexpr int kPauses = 8;
+  for (int i = 0; i < kPauses; ++i) relax();
+}
+
+}  // namespace
 
 bool ShmLink::progress() noexcept {
-  if (pace_ != Pace::idle || reader_.is_record_ready() || requester_.awaits_ack() ||
-      requester_.eager() != 0 || !state().open()) {
-    return poll();
+  const bool busy = pace_ != Pace::idle || reader_.is_record_ready() || requester_.awaits_ack() ||
+                    !state().open();
+  const bool worked = busy && poll();
+  if (policy_.is_writing() && pickup_timer_.is_due()) [[unlikely]] {
+    return watch_pickup() || worked;
   }
-  return false;
+  return worked;
 }
 
 bool ShmLink::poll() noexcept {
   constexpr unsigned kBatch = 32;
+  constexpr std::uint32_t kLongRun = 16;
   if (state().failed() || peer_end_) [[unlikely]] {
     if (state().closed()) return false;
     if (!state().failed()) finish_after_peer();
     settle();
     return true;
   }
+  if (writes_in_a_row_ >= kLongRun && pace_ == Pace::streaming) let_writer_get_ahead();
   const unsigned taken = take_records(pace_ >= Pace::streaming ? kBatch : 1);
   report_progress();
   bool worked = taken != 0;
   // In a conversation a reply follows, and its line can be on its way meanwhile. Asking any sooner
   // would give the peer time to take the line back.
-  if (worked && std::exchange(sent_since_receive_, 0) != 0) writer_.prefetch_next();
+  if (taken != 0 && std::exchange(sent_since_receive_, 0) != 0) {
+    writer_.prefetch_next();
+    writes_in_a_row_ = 0;
+  }
 
   // The acknowledgements are in a line of their own, which would delay a lone message.
-  if (!worked || pace_ >= Pace::streaming || has_frames_due()) {
+  if (taken == 0 || pace_ >= Pace::streaming || has_frames_due()) {
     if (requester_.awaits_ack() || has_frames_due() || state().draining()) {
       worked |= advance_requests();
     }
-    if (!worked && (requester_.eager() != 0 || policy_.awaits_idle())) worked = watch_pickup();
     worked |= conclude_rejection();
     if (polls_until_steady_ != 0 && --polls_until_steady_ == 0 && !state().failed()) {
       ours_.polling.store(can_place_eager_writes() ? 1 : 0, std::memory_order_relaxed);
@@ -46,7 +64,7 @@ bool ShmLink::poll() noexcept {
     pace_ = taken == kBatch ? Pace::backlogged : Pace::streaming;
   } else {
     const bool quiet = at_record_start() && admission().open() && !has_frames_due() && !peer_end_ &&
-                       polls_until_steady_ == 0 && !policy_.awaits_idle();
+                       polls_until_steady_ == 0;
     pace_ = quiet ? Pace::idle : Pace::single;
   }
   return worked || peer_end_.has_value();
@@ -93,6 +111,15 @@ inline ShmLink::Taken ShmLink::take_send(Record record, bool may_hand_back) noex
   return Taken::yes;
 }
 
+// On an adapter, a request completes well before the peer's answer to it arrives. MPI libraries
+// dequeue only until they see that answer, and slow down if that leaves completions behind. So a
+// write that brings any waits for the next poll, which comes when they have been dequeued.
+bool ShmLink::completes_requests(std::uint32_t ack) noexcept {
+  const std::uint32_t before = requester_.signalled();
+  acknowledge(ack);
+  return requester_.signalled() != before || state().failed();
+}
+
 ShmLink::Taken ShmLink::take_write(Record record, bool may_hand_back) noexcept {
   WriteHead head;
   std::memcpy(&head, record.data(), sizeof head);
@@ -102,6 +129,7 @@ ShmLink::Taken ShmLink::take_write(Record record, bool may_hand_back) noexcept {
       !responder_.permits(target, MrEntry::kRemoteWrite)) {
     return Taken::as_frame;
   }
+  if (completes_requests(head.header.ack)) return Taken::interrupted;
   place(pointer_to(target.virtual_address), record.data() + sizeof head, target.segment_length);
   responder_.count_done();
   context_.poller.note_one_sided();
@@ -128,12 +156,12 @@ ShmLink::Taken ShmLink::take_eager(Record record, bool may_hand_back) noexcept {
     EagerRecord::answer_in(record.data())
         .store(permitted ? EagerRecord::kData : EagerRecord::kRefused, std::memory_order_release);
   } else if (admission().open()) {
+    if (completes_requests(head.ack)) return Taken::interrupted;
     const Taken result = place_eager_write(head, data);
     if (result != Taken::yes) return result;
   }
   // A read's lines are the initiator's until it has seen the answer.
   reader_.pop(record, may_hand_back && writing);
-  if (!state().failed()) acknowledge(head.ack);
   return Taken::yes;
 }
 
@@ -150,12 +178,13 @@ ShmLink::Taken ShmLink::place_eager_write(const EagerRecord& head, const std::by
   }
   responder_.count_done();
   report_.flags |= head.flags;
+  ++writes_in_a_row_;
   return Taken::yes;
 }
 
-// For a post that is waiting for the peer, which may be waiting for us in the same way.
+// For a post. The peer may be waiting for a pickup, and a burst of posts has no polls in it.
 void ShmLink::take_eager_record() noexcept {
-  if (!at_record_start() || !reader_.is_record_ready()) return;
+  if (!reader_.is_record_ready() || !at_record_start() || state().failed()) return;
   stir();
   const Record record = reader_.front();
   if (record.empty() || !EagerRecord::starts(record.data())) return;

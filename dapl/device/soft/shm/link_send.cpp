@@ -19,6 +19,10 @@ DAT_RETURN ShmLink::post_send_fast(std::uint32_t length, const Segment& source,
   new (record) Header{FrameType::send, marks, 0, 0, length, responder_.done(), 0};
   publish(size);
   requester_.push_sent({cookie, length, flags, Opcode::send}, source);
+  if (policy_.is_writing()) [[unlikely]] {
+    take_eager_record();
+    settle();
+  }
   return DAT_SUCCESS;
 }
 

@@ -3,8 +3,7 @@
 namespace dapple::device::soft {
 namespace {
 
-constexpr std::uint32_t kMaxChunk = kPollBudget;
-constexpr std::uint32_t kWorthWaking = 512 * 1024;
+constexpr std::uint32_t kMaxChunk = 2 * kPollBudget;
 constexpr std::uint32_t kChunkAlignment = 4096;
 constexpr unsigned kBackShift = 16;
 constexpr std::uint32_t kFrontMask = (1U << kBackShift) - 1;
@@ -22,6 +21,7 @@ class Chunks {
             std::min(static_cast<std::uint32_t>(round_up(body_ / 2 + kHeadStart, kChunkAlignment)),
                      kMaxChunk)) {}
 
+  [[nodiscard]] std::uint32_t size() const { return size_; }
   [[nodiscard]] std::uint32_t count() const { return (body_ + size_ - 1) / size_; }
 
   AccessResult copy(PeerMemory& memory, Direction direction, Cursor local, Cursor remote,
@@ -54,7 +54,7 @@ bool Rendezvous::start(const Frame& frame, std::span<const Segment> destination,
   offer_.helped.store(0, std::memory_order_relaxed);
   offer_.spoiled.store(0, std::memory_order_relaxed);
   offer_.unclaimed.store(chunks_ << kBackShift | claimed_, std::memory_order_release);
-  return frame.header.length >= kWorthWaking;
+  return frame.header.length >= kMaxChunk;
 }
 
 bool Rendezvous::claim() noexcept {
@@ -69,15 +69,17 @@ bool Rendezvous::claim() noexcept {
 }
 
 bool Rendezvous::step(const Frame& frame, const RecvScatter& scatter) noexcept {
-  if (copied_ == claimed_ && !claim()) return false;
-  // After a failure the rest are claimed all the same, to bring the sender to a stop.
-  if (result_ == AccessResult::done) {
-    const Cursor source(frame.source.data(), frame.header.length);
-    result_ =
-        Chunks(frame.header.length).copy(memory_, Direction::read, scatter.body(), source, copied_);
+  const Chunks chunks(frame.header.length);
+  const Cursor source(frame.source.data(), frame.header.length);
+  std::uint32_t bytes = 0;
+  for (; bytes < kPollBudget && (copied_ != claimed_ || claim()); bytes += chunks.size()) {
+    // After a failure the rest are claimed all the same, to bring the sender to a stop.
+    if (result_ == AccessResult::done) {
+      result_ = chunks.copy(memory_, Direction::read, scatter.body(), source, copied_);
+    }
+    ++copied_;
   }
-  ++copied_;
-  return true;
+  return bytes != 0;
 }
 
 std::optional<AccessResult> Rendezvous::outcome() const noexcept {

@@ -18,7 +18,7 @@ class Rendezvous {
   // Returns whether there is enough to do to be worth waking the sender for.
   bool start(const Frame& frame, std::span<const Segment> destination,
              std::uint32_t request) noexcept;
-  // Copies one chunk at most. Returns whether it copied anything.
+  // Copies chunks until kPollBudget is used up. Returns whether it copied anything.
   bool step(const Frame& frame, const RecvScatter& scatter) noexcept;
   // Set once neither side is copying any more. `forbidden` means that it must be sent again.
   [[nodiscard]] std::optional<AccessResult> outcome() const noexcept;

@@ -68,6 +68,7 @@ void TcpLink::on_descriptor_ready() noexcept {
 
 bool TcpLink::progress() noexcept {
   if (state().closed()) return false;
+  if (pauses_) pauses_->begin_poll(Clock::now());
   bool worked = false;
   // An acknowledgement waits one poll, in case the consumer has a reply to carry it.
   if (ack_wanted_) queue_ack();
@@ -80,6 +81,7 @@ bool TcpLink::progress() noexcept {
   if (has_frames_due() || requester_.has_unsent()) worked |= transmit();
   if (out_.content().size() != held) flush();
   if (out_.content().empty()) worked |= conclude_rejection();
+  if (pauses_ && (worked || received)) pauses_->note_call(Clock::now());
   settle();
   return worked || received;
 }
@@ -109,6 +111,7 @@ void TcpLink::on_queued() noexcept {
     flush();
   }
   if (requester_.in_flight() > 1) last_post_ = Clock::now();
+  if (pauses_ && !hold) pauses_->note_call(Clock::now());
   settle();
   if (!state().closed() &&
       (sending_frame() || requester_.has_unsent() || (!hold && !out_.content().empty()))) {
@@ -125,10 +128,16 @@ bool TcpLink::in_burst() noexcept {
 
 void TcpLink::rest() noexcept {
   if (state().closed()) return;
+  // From here on the socket is watched, so nothing waits for a poll.
+  pauses_.reset();
   // The peer's death would be queued behind a send that has no receive.
   pause_if_rnr();
   transmit();
-  queue_ack();
+  // An acknowledgement that nobody has asked for would only wake the peer, and a reply may yet
+  // carry it. So it waits for a second rest with no request in between, which the poller's sweeps
+  // bring.
+  if (std::exchange(done_at_rest_, responder_.done()) == responder_.done() || ack_wanted_)
+    queue_ack();
   flush();
   const bool needs_room = sending_frame() || !out_.content().empty();
   if (watched_ && std::exchange(watching_for_room_, needs_room) != needs_room) {
@@ -143,6 +152,9 @@ void TcpLink::trim() noexcept {
 
 void TcpLink::on_request_done(const Header& header) noexcept {
   ack_wanted_ |= header.has(Header::kWantsAck);
+  if (!is_one_sided(header)) return;
+  if (!pauses_) pauses_.emplace();
+  if (pauses_->note_operation()) context_.poller.report_late();
 }
 
 void TcpLink::queue_ack() noexcept {

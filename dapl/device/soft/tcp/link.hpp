@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "device/soft/rc/link.hpp"
+#include "device/soft/tcp/pause_detector.hpp"
 
 namespace dapple::device::soft {
 
@@ -66,6 +67,7 @@ class TcpLink final : public Link, Watcher {
   Buffer in_;
   Buffer out_;
   std::uint32_t acked_ = 0;  // the count that the peer last got
+  std::uint32_t done_at_rest_ = 0;
   bool ack_wanted_ = false;
   bool readable_ = true;
   bool watched_ = false;
@@ -73,6 +75,9 @@ class TcpLink final : public Link, Watcher {
   bool posted_since_poll_ = false;
   int write_error_ = 0;
   Clock::time_point last_post_;
+  // Only from one of the peer's RDMA operations until the next rest, since it costs each poll a
+  // reading of the clock.
+  std::optional<PauseDetector> pauses_;
 };
 
 }  // namespace dapple::device::soft
