@@ -139,9 +139,8 @@ BOOST_AUTO_TEST_CASE(connect_and_disconnect_cycles_leak_nothing) {
     std::this_thread::sleep_for(50ms);
   };
   const long rounds = environment_number("DAPPLE_TEST_CYCLES", 1000);
-  // This puts the EVDs into progress domains, which have descriptors of their own.
-  ok(dat_ep_free(pair.left.sibling(near).handle));
-  ok(dat_ep_free(pair.right.sibling(far).handle));
+  // The first opens each side's progress domain, and the pipe that wakes the other's.
+  cycle(1);
   const std::size_t descriptors = open_descriptors();
   // Handles are not reused at once, so their table grows for a while.
   for (const Node* node : {&pair.left, &pair.right}) {
