@@ -1,5 +1,5 @@
 dapple_suite_program(faults_test
-  deaths.cpp neighbours.cpp networks.cpp random_calls.cpp resources.cpp stops.cpp traffic.cpp)
+  deaths.cpp flow.cpp neighbours.cpp networks.cpp random_calls.cpp resources.cpp stops.cpp traffic.cpp)
 
 set(shm "soft 1 netdev=lo")
 set(tcp "soft 1 netdev=lo link=tcp")

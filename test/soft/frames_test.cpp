@@ -214,6 +214,8 @@ BOOST_AUTO_TEST_CASE(bad_frames_break_the_connection_and_change_nothing) {
       fixed(head(FrameType::ack, 0, 1)),
       fixed(head(FrameType::response, 1) + "x"),
       fixed(head(FrameType::rewind)),
+      fixed(head(FrameType::credit_request)),
+      fixed(head(FrameType::credit)),
       fixed(head(FrameType::send, 16, 0, Header::kRendezvous, 200)),
       fixed(head(FrameType::send, 16, 0, Header::kRendezvous, 1) + "12345678" +
             bytes_of(Segment{0x1000, 16, 0})),

@@ -26,13 +26,13 @@ inline ssize_t receive(int socket, msghdr& message) {
   return ::syscall(SYS_recvmsg, socket, &message, MSG_DONTWAIT);
 }
 
-inline ssize_t send(int socket, const msghdr& message) {
-  constexpr int kFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
+inline ssize_t send(int socket, const msghdr& message, int flags = 0) {
+  flags |= MSG_DONTWAIT | MSG_NOSIGNAL;
   if (message.msg_iovlen == 1) {
-    return ::syscall(SYS_sendto, socket, message.msg_iov->iov_base, message.msg_iov->iov_len,
-                     kFlags, message.msg_name, message.msg_namelen);
+    return ::syscall(SYS_sendto, socket, message.msg_iov->iov_base, message.msg_iov->iov_len, flags,
+                     message.msg_name, message.msg_namelen);
   }
-  return ::syscall(SYS_sendmsg, socket, &message, kFlags);
+  return ::syscall(SYS_sendmsg, socket, &message, flags);
 }
 
 inline long ready_events(int epoll, epoll_event* events, std::size_t capacity) {

@@ -40,7 +40,7 @@ void ReceiveQueue::tell_waiters() noexcept {
   // Those that find nothing left queue up again, behind those not yet asked.
   AutoList<ReceiveWaiter> asked;
   asked.swap(waiters_);
-  while (!asked.empty() && !empty()) {
+  while (!asked.empty() && available() != 0) {
     ReceiveWaiter& waiter = asked.front();
     asked.pop_front();
     waiter.on_receive_posted();

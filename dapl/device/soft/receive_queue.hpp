@@ -1,6 +1,10 @@
 // Posted receives: a queue pair's own, or shared among many.
+//
+// Links that find none wait in line. Each new receive is offered to the first, which reserves it
+// and so leaves the line: no other link can take it meanwhile, and all take turns.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "device/soft/key_table.hpp"
@@ -18,6 +22,7 @@ struct Receive {
 // A link whose peer has a message for which there was no receive.
 class ReceiveWaiter : public boost::intrusive::list_base_hook<AutoHook> {
  public:
+  // It may reserve what is available.
   virtual void on_receive_posted() noexcept = 0;
 
  protected:
@@ -49,6 +54,19 @@ class ReceiveQueue final : public SharedQueue {
   void set_low_watermark(std::uint32_t count) override;
 
   [[nodiscard]] bool empty() const { return head_ == tail_; }
+  // Receives that nobody has reserved. Datagrams cannot wait, so they take reserved ones too.
+  [[nodiscard]] std::uint32_t available() const {
+    return std::max(tail_ - head_, reserved_) - reserved_;
+  }
+  void reserve(std::uint32_t count) noexcept { reserved_ += count; }
+  // For a reserved receive that is about to be popped.
+  void redeem() noexcept { --reserved_; }
+  void release(std::uint32_t count) noexcept {
+    reserved_ -= count;
+    tell_waiters();
+  }
+  // Whether links have lately had to compete. Each should then take only a little at a time.
+  [[nodiscard]] bool crowded() const { return crowded_until_ - head_ - 1 < crowded_span(); }
   [[nodiscard]] const Receive& front() const { return slots_[head_]; }
   // Whether all of a receive's memory is still registered: regions may be freed under it.
   [[nodiscard, gnu::always_inline]] bool usable(const Receive& receive) const {
@@ -66,19 +84,24 @@ class ReceiveQueue final : public SharedQueue {
   void end_loan() noexcept { --on_loan_; }
 
   void wait(ReceiveWaiter& waiter) {
-    if (!waiter.is_linked()) waiters_.push_back(waiter);
+    if (waiter.is_linked()) return;
+    if (!waiters_.empty() || reserved_ != 0) crowded_until_ = head_ + crowded_span();
+    waiters_.push_back(waiter);
   }
 
  private:
   [[gnu::noinline]] DAT_RETURN post_slowly(const Segment* segments, std::uint32_t count,
                                            std::uint64_t cookie) noexcept;
   void tell_waiters() noexcept;
+  [[nodiscard]] std::uint32_t crowded_span() const { return 2 * depth_; }
   [[gnu::cold]] void report_low() noexcept;
 
   const KeyTable& keys_;
   Slots<Receive> slots_;
   std::uint32_t head_ = 0;
   std::uint32_t tail_ = 0;
+  std::uint32_t reserved_ = 0;
+  std::uint32_t crowded_until_ = 0;  // a value of head_
   std::uint32_t on_loan_ = 0;
   std::uint32_t low_watermark_ = 0;
   std::uint32_t depth_;

@@ -35,7 +35,7 @@ std::uint32_t Frame::payload_size() const {
 }
 
 std::size_t head_size(const Header& header) {
-  if (header.type < FrameType::send || header.type > FrameType::error) return 0;
+  if (header.type < FrameType::send || header.type > FrameType::credit) return 0;
   if (!length_fits(header) || !flags_fit(header)) return 0;
   std::size_t size = sizeof(Header);
   if (has_target(header.type)) size += sizeof(Target);

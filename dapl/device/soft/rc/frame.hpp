@@ -40,6 +40,9 @@ enum class FrameType : std::uint8_t {
   resume,  // send them again, from the first that is unacknowledged
   rewind,  // the requests sent again start here
   error,   // the first unacknowledged request failed, with the status in `value`
+  // Only between peers that both offer credits. See SendCredits.
+  credit_request,  // for up to `value` credits
+  credit,          // the answer: `value` receives are reserved
 };
 
 struct Header {
@@ -63,7 +66,7 @@ struct Header {
 static_assert(sizeof(Header) == 16 && offsetof(Header, flags) == 1 &&
               offsetof(Header, pieces) == 2 && offsetof(Header, length) == 4 &&
               offsetof(Header, ack) == 8 && offsetof(Header, value) == 12);
-static_assert(FrameType::noop == FrameType{6} && FrameType::error == FrameType{12});
+static_assert(FrameType::noop == FrameType{6} && FrameType::credit == FrameType{14});
 
 constexpr std::uint8_t frame_flags(std::uint32_t request_flags) {
   return (request_flags & DAT_COMPLETION_SOLICITED_WAIT_FLAG) != 0 ? Header::kSolicited : 0;
@@ -98,6 +101,9 @@ constexpr bool has_target(FrameType type) {
   return type == FrameType::write || type == FrameType::read || is_atomic(type);
 }
 
+inline bool uses_receive(const Header& header) {
+  return header.type == FrameType::send || header.has(Header::kImmediate);
+}
 // Whether its target hears nothing of it.
 inline bool is_one_sided(const Header& header) {
   return has_target(header.type) && !header.has(Header::kImmediate);

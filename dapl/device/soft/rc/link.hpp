@@ -2,7 +2,8 @@
 //
 // A link is four state machines: its life (LinkState), what it does with the peer's requests
 // (Admission), and the frame in progress each way (Receiving and Sending, below). link.cpp has the
-// first, link_receive.cpp the next two, and link_transmit.cpp the last.
+// first, link_receive.cpp the next two, and link_transmit.cpp the last. link_credits.cpp
+// deals with the lack of receives.
 #pragma once
 
 #include "device/soft/context.hpp"
@@ -11,6 +12,7 @@
 #include "device/soft/rc/recv_scatter.hpp"
 #include "device/soft/rc/requester.hpp"
 #include "device/soft/rc/responder.hpp"
+#include "device/soft/rc/send_credits.hpp"
 
 namespace dapple::device::soft {
 
@@ -124,6 +126,10 @@ class Link : public Task, KeyUser, ReceiveWaiter {
     }
   }
   void pause_if_rnr() noexcept;
+  // For rest().
+  void expire_reservations() noexcept;
+  // For a peer that has offered them, before the first request.
+  void enable_credits() { credits_.enable(); }
   // Gives up the request in progress, and has the peer send it again.
   void ask_again() noexcept;
   void send_control(FrameType type, std::uint32_t value = 0) noexcept;
@@ -138,7 +144,7 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   // Whether transmit() has anything but requests to send.
   [[nodiscard]] bool has_frames_due() const {
     return sending_frame() || admission_.has_frame_due() || requester_.rewind_due() ||
-           responder_.has_response();
+           responder_.has_response() || grant_.state == Grant::State::due;
   }
   [[nodiscard]] const Frame& frame() const { return frame_; }
 
@@ -153,17 +159,29 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   // What outgoing_ holds. It is `nothing` between any two frames.
   enum class Sending : std::uint8_t { nothing, request, response, control };
 
+  // The peer's credit request: none -> asked -> due -> none. It stays `asked` while it waits its
+  // turn.
+  struct Grant {
+    enum class State : std::uint8_t { none, asked, due };
+    State state = State::none;
+    std::uint32_t count = 0;
+  };
+
   void on_revoked(std::uint32_t key) noexcept override;
   void settle_slowly() noexcept;
   void go_down() noexcept;
 
   void on_receive_posted() noexcept override;
+  void on_rnr() noexcept;
+  void on_credit_frame() noexcept;
+  void grant_credits() noexcept;
+  void reserve_receives(std::uint32_t count) noexcept;
+
   bool read_head() noexcept;
   void begin_request() noexcept;
   void discard_payload(std::uint32_t size) noexcept;
   void begin_response() noexcept;
   void obey_control() noexcept;
-  void on_rnr() noexcept;
   void end_frame() noexcept;
 
   // What came of looking for something to send.
@@ -176,7 +194,11 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   Sending sending_ = Sending::nothing;
   Sending last_turn_ = Sending::request;  // of requests and responses, when both are waiting
   LinkState state_;
+  Grant grant_;
   Admission admission_;
+  SendCredits credits_;
+  Clock::time_point reserved_at_;
+  std::chrono::milliseconds reservation_term_{25};
   RecvScatter scatter_;
   Frame frame_;
 };

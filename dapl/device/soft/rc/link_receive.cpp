@@ -23,6 +23,7 @@ bool Link::receive(unsigned frames) noexcept {
     if (!scatter_.done() || state_.failed()) break;
     end_frame();
     worked = true;
+    if (uses_receive(frame_.header) && responder_.receiver().queue().crowded()) break;
   }
   // A new RNR needs another rest(), in case what we wait for lies behind it.
   return worked || admission_.rnr() != was_rnr;
@@ -112,6 +113,8 @@ void Link::obey_control() noexcept {
       if (!admission_.accept_rewind()) fail(Fault::protocol("the peer rewound unasked"));
       break;
     case FrameType::error: fail(Fault::reported(frame_.header.value)); break;
+    case FrameType::credit_request:
+    case FrameType::credit: on_credit_frame(); break;
     default: break;
   }
 }
@@ -136,39 +139,11 @@ bool Link::fill_by_rendezvous(RecvScatter& /*scatter*/, bool /*first*/) noexcept
   return false;
 }
 
-void Link::on_rnr() noexcept {
-  // The consumer has polled this often and has still not posted a receive.
-  constexpr unsigned kPollsBeforePause = 64;
-  const unsigned polls = admission_.note_rnr();
-  responder_.receiver().queue().wait(*this);
-  if (polls > kPollsBeforePause && needs_inbound()) pause_if_rnr();
-}
-
-void Link::pause_if_rnr() noexcept {
-  if (!admission_.rnr()) return;
-  // Only a post can end a pause. One may have come since the last poll, and ended our wait.
-  ReceiveQueue& queue = responder_.receiver().queue();
-  if (!queue.empty()) return;
-  queue.wait(*this);
-  admission_.pause();
-}
-
 void Link::ask_again() noexcept {
   DAPPLE_ASSERT(receiving_ == Receiving::rendezvous);
   responder_.abandon();
   discard_payload(0);
   admission_.resume();
-}
-
-void Link::on_receive_posted() noexcept {
-  if (state_.closed()) return;
-  if (admission_.paused()) {
-    admission_.resume();
-    on_queued();
-  } else if (admission_.rnr()) {
-    // Left for the next poll, so that a consumer that is behind gets its messages in batches.
-    context_.poller.rouse(*this);
-  }
 }
 
 }  // namespace dapple::device::soft

@@ -27,8 +27,11 @@ Link::Started Link::start_frame(std::uint32_t& budget) noexcept {
   if (const std::optional<FrameType> type = admission_.take_flow_frame()) {
     send_control(*type);
   } else if (requester_.rewind_due()) {
+    credits_.on_rewind(requester_);
     requester_.rewind();
     send_control(FrameType::rewind);
+  } else if (grant_.state == Grant::State::due) {
+    send_control(FrameType::credit, std::exchange(grant_, {}).count);
   } else if (responder_.has_response()) {
     // Requests and responses take turns, so that neither starves the other.
     if (std::exchange(last_turn_, Sending::request) == Sending::response) {
@@ -62,6 +65,11 @@ Link::Started Link::start_request(std::uint32_t& budget) noexcept {
   if (chosen == Route::wait) return Started::nothing;
   if (chosen == Route::done) requester_.finish_unsent();
   if (chosen == Route::done || chosen == Route::partly_done) return Started::direct_access;
+  if (!credits_.admit(requester_, *work)) {
+    const std::optional<std::uint32_t> wanted = credits_.ask(requester_);
+    if (wanted) send_control(FrameType::credit_request, *wanted);
+    return wanted ? Started::frame : Started::nothing;
+  }
   requester_.send(outgoing_, responder_.done(), chosen == Route::rendezvous);
   sending_ = Sending::request;
   return Started::frame;

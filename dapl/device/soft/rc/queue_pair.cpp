@@ -20,6 +20,7 @@ RcQueuePair::RcQueuePair(Context& context, const QueuePairSpec& spec, std::uint3
 RcQueuePair::~RcQueuePair() {
   offered_.reset();
   link_.reset();
+  responder_.release_reserved();
   if (responder_.receiver().shares()) responder_.fail_receive(DAT_DTO_ERR_FLUSHED);
 }
 
@@ -29,6 +30,7 @@ cm::QpInfo RcQueuePair::info() const {
   ShmAddress shm_address = context_.shm_address();
   if (!accepting_ || offered_) shm_address.channel_nonce = nonce_;
   if (offered_) shm_address.channel_number = static_cast<std::uint32_t>(offered_->channel_number());
+  shm_address.features |= ShmAddress::kCredits;
   shm_address.store(info);
   return info;
 }
@@ -36,6 +38,7 @@ cm::QpInfo RcQueuePair::info() const {
 void RcQueuePair::to_rtr(const cm::Path& path) {
   peer_address_ = path.remote_address;
   const ShmAddress shm_address = ShmAddress::of(path.remote);
+  peer_features_ = shm_address.features;
   const bool acceptor = path.role == cm::Role::acceptor;
   if (acceptor) nonce_ = shm_address.channel_nonce;
   if (shm_address.channel_nonce != nonce_) return;
@@ -84,7 +87,8 @@ void RcQueuePair::adopt_socket(int descriptor) {
     offered_->start(std::move(socket));
     link_ = std::move(offered_);
   } else {
-    link_ = std::make_unique<TcpLink>(parts(), std::move(socket), peer_address_);
+    link_ = std::make_unique<TcpLink>(parts(), std::move(socket), peer_address_,
+                                      (peer_features_ & ShmAddress::kCredits) != 0);
   }
   if (requester_.has_unsent()) link_->on_queued();
 }

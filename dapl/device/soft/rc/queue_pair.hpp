@@ -64,6 +64,7 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser {
   std::unique_ptr<ShmLink> offered_;  // until the handshake settles on it
   std::uint64_t nonce_;
   Address peer_address_;
+  std::uint8_t peer_features_ = 0;
   std::uint8_t read_depth_in_;
   std::uint8_t read_depth_out_;
   bool accepting_ = false;

@@ -76,8 +76,17 @@ Work* Requester::ready() const noexcept {
   return &work;
 }
 
+std::uint32_t Requester::unsent_sends(std::uint32_t limit) const noexcept {
+  std::uint32_t sends = 0;
+  for (std::uint32_t place = next_; place != tail_ && place - next_ < limit; ++place) {
+    sends += slots_[place].uses_receive() ? 1 : 0;
+  }
+  return sends;
+}
+
 void Requester::send(Outgoing& frame, std::uint32_t ack, bool rendezvous) noexcept {
   Work& work = slots_[next_++];
+  work.volume_before = std::exchange(volume_sent_, volume_sent_ + work.volume());
   const Ticket& ticket = work.ticket;
   Header header{frame_type(ticket.opcode), frame_flags(ticket.flags), 0, 0, ticket.length, ack, 0};
   // A queue of suppressed requests must not fill up for want of an acknowledgement.
@@ -150,6 +159,7 @@ const Work* Requester::rendezvous(std::uint32_t number) const noexcept {
 void Requester::rewind() noexcept {
   for (; next_ != acked_; --next_) {
     Work& work = slots_[next_ - 1];
+    volume_sent_ -= work.volume();
     if (work.fetches()) --fetches_;
     if (std::exchange(work.rendezvous, false)) --rendezvous_;
   }

@@ -23,12 +23,21 @@ struct Work {
   std::uint32_t immediate;
   std::uint64_t remote_address;
   std::uint64_t operand;
+  std::uint64_t volume_before;  // of the requests that send() took before it
   union {
     std::uint64_t swap;
     DAT_HANDLE window;  // a bind's owner
   };
 
   [[nodiscard]] Cursor cursor() const { return {segments_after(*this), ticket.length}; }
+  [[nodiscard]] bool uses_receive() const {
+    return !fetches() && ticket.opcode != Opcode::write && ticket.opcode != Opcode::bind;
+  }
+  // Roughly what it puts on the wire, with the headers of TCP and IP.
+  [[nodiscard]] std::uint64_t volume() const {
+    constexpr std::uint64_t kOverhead = 128;
+    return kOverhead + (fetches() ? 0 : ticket.length);
+  }
   // Whether the peer answers with data.
   [[nodiscard]] bool fetches() const {
     return ticket.opcode == Opcode::read || ticket.opcode == Opcode::fetch_add ||
@@ -62,6 +71,14 @@ class Requester {
   [[nodiscard]] const Work& eager_write(std::uint32_t index) const {
     return slots_[acked_ + index];
   }
+
+  // Sums of Work::volume(), for a link all of whose requests go through send().
+  [[nodiscard]] std::uint64_t volume_sent() const { return volume_sent_; }
+  [[nodiscard]] std::uint64_t volume_acknowledged() const {
+    return acked_ == next_ ? volume_sent_ : slots_[acked_].volume_before;
+  }
+  // How many of the next `limit` requests use a receive.
+  [[nodiscard]] std::uint32_t unsent_sends(std::uint32_t limit) const noexcept;
 
   // The queue must not be full. False if there was no memory for an injected payload.
   bool push(const Request& request) noexcept;
@@ -168,6 +185,7 @@ class Requester {
   std::uint32_t depth_;
   std::uint32_t eager_ = 0;
   Flow flow_ = Flow::open;
+  std::uint64_t volume_sent_ = 0;
   CompletionSink& sink_;
   DAT_HANDLE owner_;
   // Injected payloads, by slot: a request may have to be sent again.

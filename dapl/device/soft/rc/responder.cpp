@@ -41,6 +41,10 @@ void Responder::take_receive() noexcept {
   ReceiveQueue& queue = receiver_.queue();
   held_ = queue.front();
   copy_segments(held_segments_.data(), segments_after(queue.front()), held_.segment_count);
+  if (reserved_ != 0) {
+    --reserved_;
+    queue.redeem();
+  }
   queue.lend();
   queue.pop();
 }
@@ -120,6 +124,7 @@ void Responder::flush() noexcept {
   destination_ = {};
   sent_ = queued_;
   fail_receive(DAT_DTO_ERR_FLUSHED);
+  release_reserved();
   receiver_.flush();
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "base/assert.hpp"
 #include "device/soft/rc/fault.hpp"
 #include "device/soft/rc/frame.hpp"
 #include "device/soft/receive_queue.hpp"
@@ -26,7 +27,7 @@ class Responder {
   // Carries out a send whose payload is all at hand, if nothing stands in the way.
   [[gnu::always_inline]] bool try_deliver(const Header& header, const std::byte* payload) noexcept {
     ReceiveQueue& queue = receiver_.queue();
-    if (holding_ || queue.empty()) return false;
+    if (holding_ || queue.available() == 0) return false;
     const Receive& receive = queue.front();
     const std::uint32_t length = header.length;
     if (length > receive.capacity || !queue.usable(receive)) return false;
@@ -53,7 +54,21 @@ class Responder {
   void count_done() noexcept { ++done_; }
 
   [[nodiscard]] bool lacks_receive(const Header& header) const {
-    return uses_receive(header) && !holding_ && receiver_.queue().empty();
+    return uses_receive(header) && !holding_ && !has_receive();
+  }
+  [[nodiscard]] bool has_receive() const {
+    const ReceiveQueue& queue = receiver_.queue();
+    return reserved_ != 0 ? !queue.empty() : queue.available() != 0;
+  }
+  // Sets available receives aside for the peer's next sends.
+  void reserve(std::uint32_t count) noexcept {
+    DAPPLE_ASSERT(count <= receiver_.queue().available());
+    reserved_ += count;
+    receiver_.queue().reserve(count);
+  }
+  [[nodiscard]] std::uint32_t reserved() const { return reserved_; }
+  void release_reserved() noexcept {
+    if (reserved_ != 0) receiver_.queue().release(std::exchange(reserved_, 0));
   }
   // Checks a request that does not lack a receive. Its payload, if any, then goes to destination(),
   // after which finish() is due. A request that is begun again keeps its receive.
@@ -78,10 +93,6 @@ class Responder {
     Segment source;
     std::uint64_t value;  // an atomic's source
   };
-
-  static bool uses_receive(const Header& header) {
-    return header.type == FrameType::send || header.has(Header::kImmediate);
-  }
 
   [[gnu::always_inline]] void complete_receive(const Header& header,
                                                std::uint64_t cookie) const noexcept {
@@ -110,6 +121,7 @@ class Responder {
   std::uint32_t zone_;
   std::uint32_t qpn_;
   std::uint32_t done_ = 0;
+  std::uint32_t reserved_ = 0;
   bool holding_ = false;
 
   std::span<const Segment> destination_;

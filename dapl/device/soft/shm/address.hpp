@@ -1,7 +1,7 @@
 // The soft device's part of the handshake: how to find the sender's memory and its UDP port.
 //
-// 0                1   2          4     8                12               16              24     32
-// | layout_version | 0 | udp_port | pid | segment_number | channel_number | channel_nonce | spare |
+// 0        1          2          4     8         12        16              24      32
+// | layout | features | udp_port | pid | segment | channel | channel_nonce | spare |
 #pragma once
 
 #include <bit>
@@ -13,8 +13,11 @@
 namespace dapple::device::soft {
 
 struct ShmAddress {
+  // On TCP, it understands the two credit frames. See SendCredits.
+  static constexpr std::uint8_t kCredits = 2;
+
   std::uint8_t layout_version;  // 0: shared memory is not on offer
-  std::uint8_t reserved;
+  std::uint8_t features;
   Little16 udp_port;
   Little32 pid;
   Little32 segment_number;  // descriptors in that process

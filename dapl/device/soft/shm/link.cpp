@@ -69,6 +69,7 @@ void ShmLink::rest() noexcept {
   await_pickup(0);
   if (requester_.eager() != 0) context_.poller.wake(*this);
   report_progress();
+  expire_reservations();
   if (admission().rnr() && requester_.has_unacknowledged()) {
     collect_acks();
     if (requester_.has_unacknowledged()) pause_if_rnr();

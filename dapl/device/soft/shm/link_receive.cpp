@@ -38,7 +38,8 @@ bool ShmLink::poll() noexcept {
     return true;
   }
   if (writes_in_a_row_ >= kLongRun && pace_ == Pace::streaming) let_writer_get_ahead();
-  const unsigned taken = take_records(pace_ >= Pace::streaming ? kBatch : 1);
+  const bool batches = pace_ >= Pace::streaming && !responder_.receiver().queue().crowded();
+  const unsigned taken = take_records(batches ? kBatch : 1);
   report_progress();
   bool worked = taken != 0;
   // In a conversation a reply follows, and its line can be on its way meanwhile. Asking any sooner

@@ -45,10 +45,11 @@ void TcpLink::Buffer::release_pages() {
   if (first < end) ::madvise(pointer_to(first), end - first, MADV_DONTNEED);
 }
 
-TcpLink::TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer)
+TcpLink::TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer, bool with_credits)
     : Link(parts), socket_(std::move(socket)), in_(kInboundSize), out_(kOutboundSize) {
   context_.poller.watch_socket(socket_.get(), *this);
   watched_ = true;
+  if (with_credits) enable_credits();
   tune_for_data(socket_, same_host(peer, context_.address));
   context_.poller.set_reads_socket(*this, true);
 }
@@ -71,7 +72,7 @@ bool TcpLink::progress() noexcept {
   if (pauses_) pauses_->begin_poll(Clock::now());
   bool worked = false;
   // An acknowledgement waits one poll, in case the consumer has a reply to carry it.
-  if (ack_wanted_) queue_ack();
+  if (ack_due_ != AckDue::eventually) queue_ack();
   // A burst of posts is held back only while it lasts.
   if (!std::exchange(posted_since_poll_, false)) worked |= flush();
 
@@ -80,6 +81,7 @@ bool TcpLink::progress() noexcept {
   const std::size_t held = out_.content().size();
   if (has_frames_due() || requester_.has_unsent()) worked |= transmit();
   if (out_.content().size() != held) flush();
+  deposit_ack();
   if (out_.content().empty()) worked |= conclude_rejection();
   if (pauses_ && (worked || received)) pauses_->note_call(Clock::now());
   settle();
@@ -91,6 +93,7 @@ void TcpLink::collect_acks() noexcept {
   flush();
   readable_ = true;
   if (receive(kFramesPerPoll)) {
+    deposit_ack();
     context_.poller.rouse(*this);
   } else if (admission().rnr()) {
     context_.poller.keep_polling(*this);
@@ -131,13 +134,16 @@ void TcpLink::rest() noexcept {
   // From here on the socket is watched, so nothing waits for a poll.
   pauses_.reset();
   // The peer's death would be queued behind a send that has no receive.
+  expire_reservations();
   pause_if_rnr();
   transmit();
   // An acknowledgement that nobody has asked for would only wake the peer, and a reply may yet
   // carry it. So it waits for a second rest with no request in between, which the poller's sweeps
   // bring.
-  if (std::exchange(done_at_rest_, responder_.done()) == responder_.done() || ack_wanted_)
+  if (std::exchange(done_at_rest_, responder_.done()) == responder_.done() ||
+      ack_due_ != AckDue::eventually) {
     queue_ack();
+  }
   flush();
   const bool needs_room = sending_frame() || !out_.content().empty();
   if (watched_ && std::exchange(watching_for_room_, needs_room) != needs_room) {
@@ -151,7 +157,9 @@ void TcpLink::trim() noexcept {
 }
 
 void TcpLink::on_request_done(const Header& header) noexcept {
-  ack_wanted_ |= header.has(Header::kWantsAck);
+  if (header.has(Header::kWantsAck)) {
+    ack_due_ = std::max(ack_due_, uses_receive(header) ? AckDue::before_return : AckDue::next_poll);
+  }
   if (!is_one_sided(header)) return;
   if (!pauses_) pauses_.emplace();
   if (pauses_->note_operation()) context_.poller.report_late();
@@ -159,11 +167,22 @@ void TcpLink::on_request_done(const Header& header) noexcept {
 
 void TcpLink::queue_ack() noexcept {
   if (acked_ == responder_.done()) {
-    ack_wanted_ = false;
+    ack_due_ = AckDue::eventually;
   } else if (!sending_frame() && !state().failed()) {
     send_control(FrameType::ack);
     transmit();
   }
+}
+
+// The consumer may exit as soon as it sees a receive complete. So the acknowledgement goes to the
+// kernel first, which holds it for the reply or the next poll, and sends it if the socket closes.
+void TcpLink::deposit_ack() noexcept {
+  if (ack_due_ != AckDue::before_return || state().closed()) return;
+  ack_due_ = AckDue::next_poll;
+  queue_ack();
+  if (out_.content().empty()) return;
+  iovec vector = vector_of(out_.content());
+  out_.removed(write_socket(&vector, 1, MSG_MORE));
 }
 
 Bytes TcpLink::peek(std::size_t size) noexcept {
@@ -253,19 +272,26 @@ bool TcpLink::write(Outgoing& frame, std::uint32_t budget) noexcept {
 }
 
 bool TcpLink::flush() noexcept {
-  if (out_.content().empty()) return false;
+  if (out_.content().empty()) {
+    // tcp(7): setting this sends what is pending.
+    const int on = 1;
+    if (std::exchange(corked_, false))
+      ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    return false;
+  }
   iovec vector = vector_of(out_.content());
   const std::size_t size = write_socket(&vector, 1);
   out_.removed(size);
   return size != 0;
 }
 
-std::size_t TcpLink::write_socket(iovec* vectors, std::size_t count) noexcept {
+std::size_t TcpLink::write_socket(iovec* vectors, std::size_t count, int flags) noexcept {
   if (write_error_ != 0) return 0;
   msghdr message{};
   message.msg_iov = vectors;
   message.msg_iovlen = count;
-  const ssize_t size = raw::send(socket_.get(), message);
+  const ssize_t size = raw::send(socket_.get(), message, flags);
+  if (size > 0) corked_ = flags == MSG_MORE;
   if (size >= 0) return static_cast<std::size_t>(size);
   if (errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ENOMEM) return 0;
   write_error_ = errno;

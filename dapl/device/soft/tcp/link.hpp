@@ -10,7 +10,7 @@ namespace dapple::device::soft {
 
 class TcpLink final : public Link, Watcher {
  public:
-  TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer);
+  TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer, bool with_credits);
   ~TcpLink() override;
 
   void on_queued() noexcept override;
@@ -20,6 +20,9 @@ class TcpLink final : public Link, Watcher {
   void trim() noexcept override;
 
  private:
+  // When the peer must be told of the requests that we have carried out.
+  enum class AckDue : std::uint8_t { eventually, next_poll, before_return };
+
   // Small frames pass through these, so that one system call moves many.
   class Buffer {
    public:
@@ -56,10 +59,11 @@ class TcpLink final : public Link, Watcher {
   void on_descriptor_ready() noexcept override;
 
   std::size_t read_socket(iovec* vectors, std::size_t count) noexcept;
-  std::size_t write_socket(iovec* vectors, std::size_t count) noexcept;
+  std::size_t write_socket(iovec* vectors, std::size_t count, int flags = 0) noexcept;
   void on_socket_error(int error) noexcept;
   bool flush() noexcept;
   void queue_ack() noexcept;
+  void deposit_ack() noexcept;
   bool in_burst() noexcept;
   void stop_watching() noexcept;
 
@@ -68,7 +72,8 @@ class TcpLink final : public Link, Watcher {
   Buffer out_;
   std::uint32_t acked_ = 0;  // the count that the peer last got
   std::uint32_t done_at_rest_ = 0;
-  bool ack_wanted_ = false;
+  AckDue ack_due_ = AckDue::eventually;
+  bool corked_ = false;  // the kernel is holding what we last wrote
   bool readable_ = true;
   bool watched_ = false;
   bool watching_for_room_ = false;
