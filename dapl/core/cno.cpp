@@ -26,11 +26,13 @@ void Cno::dismiss_waiters() noexcept {
 }
 
 void Cno::set_agent(DAT_OS_WAIT_PROXY_AGENT agent) {
-  if (agent.proxy_agent_func != nullptr) adapter().start_agent_thread();
+  const bool has_agent = agent.proxy_agent_func != nullptr;
+  if (has_agent) adapter().start_agent_thread();
   {
     const std::lock_guard guard(*own_lock_);
     agent_ = agent;
-    has_agent_.store(agent.proxy_agent_func != nullptr);
+    taken_without_agent_ = 0;
+    if (expects_agent_.exchange(has_agent) == has_agent) return;
   }
   run_deferred();
 }
@@ -60,12 +62,14 @@ void Cno::attach(Evd& evd) noexcept {
   attached_.push_back(evd);
   const std::lock_guard guard(*own_lock_);
   evd.cno_state_ = {.has_waiter = evd.waiter_ != nullptr};
+  ++evd_count_;
   count_in(evd, evd.domain());
 }
 
 void Cno::detach(Evd& evd) noexcept {
   evd.Link<Attached>::unlink();
   const std::lock_guard guard(*own_lock_);
+  --evd_count_;
   count_in(evd, nullptr);
   forget_trigger(evd);
   clear_bell_if_idle();
@@ -101,9 +105,11 @@ void Cno::trigger(Evd& evd) noexcept {
   Evd::CnoState& state = evd.cno_state_;
   // A consumer may read the descriptor itself and then drain the EVD, and never ask us.
   const bool is_news = !state.unreported || state.taken_since_trigger;
-  state.unreported = true;
   state.taken_since_trigger = false;
-  if (!evd.Link<Triggered>::is_linked()) triggered_.push_back(evd);
+  if (!std::exchange(state.unreported, true)) {
+    evd.Link<Triggered>::unlink();
+    pending_.push_back(evd);
+  }
 
   if (bell_ && is_news) {
     rung_ = true;
@@ -113,8 +119,6 @@ void Cno::trigger(Evd& evd) noexcept {
   if (agent_.proxy_agent_func != nullptr &&
       adapter().agent_thread().call(agent_, handle(), evd.handle())) {
     agent_ = {};  // DAT's rule: an agent is called once
-    has_agent_.store(false);
-    defer();
   }
 }
 
@@ -126,7 +130,14 @@ void Cno::withdraw(Evd& evd) noexcept {
 
 void Cno::note_taken(Evd& evd) noexcept {
   const std::lock_guard guard(*own_lock_);
-  ++events_taken_;
+  // An EVD that was reported counts again now, so that a consumer which takes a single event for
+  // each wait, and from the EVD of its own choice, leaves none behind.
+  pending_.splice(pending_.end(), reported_);
+  if (expects_agent_.load() && agent_.proxy_agent_func == nullptr &&
+      ++taken_without_agent_ > evd_count_) {
+    expects_agent_.store(false);
+    defer();
+  }
   evd.cno_state_.taken_since_trigger = true;
   if (evd.size() == 0) forget_trigger(evd);
 }
@@ -141,15 +152,11 @@ void Cno::forget_trigger(Evd& evd) noexcept {
   evd.cno_state_.unreported = false;
 }
 
-// An EVD that was reported counts again once the consumer has taken any event, so that one which
-// takes a single event for each wait, and from the EVD of its own choice, leaves none behind.
+// It passes over no more EVDs than there are waiting threads.
 Evd* Cno::first_pending() noexcept {
   DAPPLE_ASSERT(own_lock_->is_mine());
-  for (Evd& evd : triggered_) {
-    const Evd::CnoState& state = evd.cno_state_;
-    if (!state.has_waiter && (state.unreported || state.taken_at_report != events_taken_)) {
-      return &evd;
-    }
+  for (Evd& evd : pending_) {
+    if (!evd.cno_state_.has_waiter) return &evd;
   }
   return nullptr;
 }
@@ -158,8 +165,7 @@ DAT_EVD_HANDLE Cno::take_pending() noexcept {
   Evd* evd = first_pending();
   if (evd != nullptr) {
     forget_trigger(*evd);
-    evd->cno_state_.taken_at_report = events_taken_;
-    triggered_.push_back(*evd);
+    reported_.push_back(*evd);
   }
   clear_bell_if_idle();
   return evd == nullptr ? nullptr : evd->handle();

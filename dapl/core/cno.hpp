@@ -42,7 +42,7 @@ class alignas(kCacheLine) Cno final : public Object {
   void note_taken(Evd& evd) noexcept;
   void note_waiter(Evd& evd, bool has_waiter) noexcept;
   // True if the consumer expects to hear of completions that none of its own calls looks for.
-  [[nodiscard]] bool needs_prompting() const noexcept { return bell_ || has_agent_.load(); }
+  [[nodiscard]] bool needs_prompting() const noexcept { return bell_ || expects_agent_.load(); }
 
  private:
   struct Sleeper : Link<Sleeper> {
@@ -61,13 +61,18 @@ class alignas(kCacheLine) Cno final : public Object {
 
   List<Evd, Attached> attached_;  // under the control lock
   std::optional<Doorbell> bell_;
-  std::atomic<bool> has_agent_{false};
+  // An agent is set anew after each call, and telling every EVD each time would be slow. So this
+  // outlasts the call, until more events than there are EVDs have been taken with no agent.
+  std::atomic<bool> expects_agent_{false};
 
   const PooledLock own_lock_ = acquire_lock(LockUse::data);
-  List<Evd, Triggered> triggered_;  // until they are empty
+  // An EVD that has been triggered is in one of these until it is empty.
+  List<Evd, Triggered> pending_;
+  List<Evd, Triggered> reported_;  // by a wait, with no event taken since
+  std::uint32_t evd_count_ = 0;
+  std::uint32_t taken_without_agent_ = 0;
   std::array<std::uint32_t, device::kMaxWorkers> evds_in_domain_{};
   DomainSet domains_ = 0;
-  std::uint32_t events_taken_ = 0;  // from any of the EVDs
   List<Sleeper> sleepers_;
   SpinBackoff backoff_;
   DAT_OS_WAIT_PROXY_AGENT agent_{};

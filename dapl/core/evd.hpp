@@ -95,7 +95,6 @@ class alignas(kCacheLine) Evd final : public Object,
     bool has_waiter = false;
     bool unreported = false;  // triggered since a wait last gave it out
     bool taken_since_trigger = false;
-    std::uint32_t taken_at_report = 0;
   };
 
   void make_room() noexcept override;

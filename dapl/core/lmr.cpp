@@ -51,7 +51,7 @@ Lmr::Lmr(ProtectionZone& zone, const Request& request, std::uint64_t base,
     id = &shared_memory_id_;
   }
   try {
-    adapter().memory().lmrs_.insert(*this, [this] { adapter().domains().synchronize(); });
+    adapter().memory().add(*this);
   } catch (const std::bad_alloc&) {
     retire();
     throw;
@@ -60,8 +60,11 @@ Lmr::Lmr(ProtectionZone& zone, const Request& request, std::uint64_t base,
 
 Lmr::~Lmr() {
   retire();
-  adapter().memory().lmrs_.erase(*this);
+  adapter().memory().remove(*this);
   adapter().domains().visit([this](Domain& domain) { domain.caches().clear(key_); });
+  // Only once peers have finished with the memory may it be freed and given out again.
+  region_.reset();
+  adapter().memory().release_allocations(*this);
 }
 
 void Lmr::fill(RegionCache& cache, std::uint64_t address, std::uint32_t limit) const noexcept {

@@ -37,14 +37,13 @@ class Lmr final : public Object {
   [[nodiscard]] bool contains(std::uint64_t address, std::uint64_t length) const noexcept {
     return address - base_ <= size_ && length <= size_ - (address - base_);
   }
-  [[nodiscard]] bool overlaps(std::uint64_t address, std::uint64_t length) const noexcept {
-    return address < base_ + size_ && base_ < address + length;
-  }
   // Fills the cache with at most `limit` bytes, among them `address`.
   void fill(RegionCache& cache, std::uint64_t address, std::uint32_t limit) const noexcept;
   [[nodiscard]] DAT_LMR_PARAM query() const;
 
  private:
+  friend class MemoryMap;
+
   Use<ProtectionZone> zone_;
   std::uint32_t type_;
   DAT_REGION_DESCRIPTION description_;
@@ -54,6 +53,7 @@ class Lmr final : public Object {
   std::uint32_t privileges_;
   std::unique_ptr<device::Region> region_;
   std::uint32_t key_ = region_->local_key();
+  std::uint64_t allocations_before_ = 0;  // how many the adapter had made by then
 };
 
 }  // namespace dapple::core

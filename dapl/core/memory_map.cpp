@@ -8,7 +8,56 @@
 
 namespace dapple::core {
 
+namespace {
+
+bool is_written_under_other_key(const Lmr& lmr) {
+  return (lmr.privileges() & DAT_MEM_PRIV_REMOTE_WRITE_FLAG) != 0 &&
+         lmr.device().remote_key() != lmr.key();
+}
+
+}  // namespace
+
+template <typename Action>
+void MemoryMap::for_each_allocation_under(const Lmr& lmr, Action action) noexcept {
+  for (auto next = allocations_.lower_bound(lmr.base_ + lmr.size_); next != allocations_.begin();) {
+    auto& [start, allocation] = *--next;
+    if (start + allocation.memory->bytes().size() <= lmr.base_) break;
+    // A later one can lie only where the program has unmapped registered memory.
+    if (allocation.number < lmr.allocations_before_) action(allocation);
+  }
+}
+
+void MemoryMap::add(Lmr& lmr) {
+  const bool other_key = is_written_under_other_key(lmr);
+  if (other_key) by_remote_key_[lmr.device().remote_key()] = &lmr;
+  try {
+    lmrs_.insert(lmr, [&] { lmr.adapter().domains().synchronize(); });
+  } catch (const std::bad_alloc&) {
+    if (other_key) by_remote_key_.erase(lmr.device().remote_key());
+    throw;
+  }
+  lmr.allocations_before_ = allocations_made_;
+  for_each_allocation_under(lmr, [](Allocation& allocation) { ++allocation.lmrs; });
+}
+
+void MemoryMap::remove(const Lmr& lmr) noexcept {
+  lmrs_.erase(lmr);
+  if (is_written_under_other_key(lmr)) by_remote_key_.erase(lmr.device().remote_key());
+}
+
+void MemoryMap::release_allocations(const Lmr& lmr) noexcept {
+  for_each_allocation_under(lmr, [](Allocation& allocation) { --allocation.lmrs; });
+}
+
+const Lmr* MemoryMap::find_by_remote_key(std::uint32_t key) const noexcept {
+  const Lmr* lmr = find_lmr(key);
+  if (lmr != nullptr && lmr->device().remote_key() == key) return lmr;
+  const auto found = by_remote_key_.find(key);
+  return found == by_remote_key_.end() ? nullptr : found->second;
+}
+
 Rmr* MemoryMap::find_rmr(std::uint32_t key) const noexcept {
+  if (key == 0) return nullptr;  // every unbound RMR's
   const auto [first, last] = rmrs_.equal_range(key);
   const auto bound =
       std::find_if(first, last, [](const auto& entry) { return entry.second->region_.get(); });
@@ -55,10 +104,7 @@ DAT_RETURN MemoryMap::resolve(const DAT_RMR_TRIPLET& target, Segment& segment) c
     segment.lmr_context = window->region_->key();
     return kSuccess;
   }
-  const Lmr* named = nullptr;
-  lmrs_.for_each([&](const Lmr& region) {
-    if (region.device().remote_key() == target.rmr_context) named = &region;
-  });
+  const Lmr* named = find_by_remote_key(target.rmr_context);
   if (named == nullptr || (named->privileges() & DAT_MEM_PRIV_REMOTE_WRITE_FLAG) == 0) {
     return kDenied;
   }
@@ -70,18 +116,15 @@ void* MemoryMap::allocate(device::Device& device, DAT_VLEN size) {
   require(size != 0, bad_argument(2));
   auto allocation = device.allocate(size);
   void* memory = allocation->bytes().data();
-  allocations_.emplace(memory, std::move(allocation));
+  allocations_.emplace(reinterpret_cast<std::uintptr_t>(memory),
+                       Allocation{std::move(allocation), allocations_made_++});
   return memory;
 }
 
 void MemoryMap::free(void* memory) {
-  const auto found = allocations_.find(memory);
+  const auto found = allocations_.find(reinterpret_cast<std::uintptr_t>(memory));
   require(found != allocations_.end(), bad_argument(2));
-  const std::size_t size = found->second->bytes().size();
-  lmrs_.for_each([&](const Lmr& region) {
-    require(!region.overlaps(reinterpret_cast<std::uintptr_t>(memory), size),
-            bad_state(DAT_INVALID_STATE_LMR_IN_USE));
-  });
+  require(found->second.lmrs == 0, bad_state(DAT_INVALID_STATE_LMR_IN_USE));
   // It leaves the map before its destructor drops the lock.
   const auto freed = allocations_.extract(found);
 }

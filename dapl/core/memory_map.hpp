@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <unordered_map>
 
 #include "base/key_index.hpp"
 #include "core/lmr.hpp"
@@ -28,18 +29,35 @@ class MemoryMap {
   [[nodiscard]] Lmr* find_lmr(std::uint32_t key) const noexcept { return lmrs_.find(key); }
   [[nodiscard]] Rmr* find_rmr(std::uint32_t key) const noexcept;
 
+  void add(Lmr& lmr);
+  void remove(const Lmr& lmr) noexcept;
+  // Lets the allocations under an LMR that has been removed be freed.
+  void release_allocations(const Lmr& lmr) noexcept;
+
   // These two drop the control lock while the device works.
   void* allocate(device::Device& device, DAT_VLEN size);
   void free(void* memory);
   void free_all() noexcept { allocations_.clear(); }
 
  private:
-  friend class Lmr;
   friend class Rmr;
 
+  struct Allocation {
+    std::unique_ptr<device::Allocation> memory;
+    std::uint64_t number;
+    std::size_t lmrs = 0;  // that overlap it
+  };
+
+  [[nodiscard]] const Lmr* find_by_remote_key(std::uint32_t key) const noexcept;
+  template <typename Action>
+  void for_each_allocation_under(const Lmr& lmr, Action action) noexcept;
+
   KeyIndex<Lmr> lmrs_;
+  // The LMRs that peers may write under another key than the local one. Most devices have none.
+  std::unordered_map<std::uint32_t, const Lmr*> by_remote_key_;
   std::multimap<std::uint32_t, Rmr*> rmrs_;
-  std::map<void*, std::unique_ptr<device::Allocation>> allocations_;
+  std::map<std::uint64_t, Allocation> allocations_;  // by address
+  std::uint64_t allocations_made_ = 0;
 };
 
 }  // namespace dapple::core

@@ -34,7 +34,6 @@ class RegionCache : public Link<RegionCache> {
     above_size_ = std::uint64_t{size} + 1;
     shifted_key_ = std::uint64_t{key} << 32;
   }
-  [[nodiscard]] bool holds(std::uint32_t key) const noexcept { return shifted_key_ >> 32 == key; }
   void clear() noexcept {
     above_size_ = 0;
     unlink();
@@ -62,12 +61,9 @@ class FilledCaches {
     cache.unlink();
     bucket(key).push_back(cache);
   }
+  // Empties the other caches in the key's bucket too, so that no later call has to pass over them.
   void clear(std::uint32_t key) noexcept {
-    List<RegionCache>& caches = bucket(key);
-    for (auto next = caches.begin(); next != caches.end();) {
-      RegionCache& cache = *next++;
-      if (cache.holds(key)) cache.clear();
-    }
+    for (List<RegionCache>& caches = bucket(key); !caches.empty();) caches.front().clear();
   }
 
  private:

@@ -1,5 +1,6 @@
 dapple_suite_program(faults_test
   deaths.cpp flow.cpp neighbours.cpp networks.cpp random_calls.cpp resources.cpp stops.cpp traffic.cpp)
+target_sources(faults_test PRIVATE costs.cpp crowd.cpp registration.cpp)
 
 set(shm "soft 1 netdev=lo")
 set(tcp "soft 1 netdev=lo link=tcp")
@@ -49,6 +50,7 @@ endif()
 
 add_executable(scale_bench "${PROJECT_SOURCE_DIR}/tools/bench/scale_bench.cpp")
 target_link_libraries(scale_bench PRIVATE test_support)
+target_sources(scale_bench PRIVATE crowd.cpp "${PROJECT_SOURCE_DIR}/tools/bench/scale_costs.cpp")
 add_dependencies(scale_bench dapple_provider)
 add_test(NAME faults.scale COMMAND scale_bench 1000 200)
 set_tests_properties(faults.scale PROPERTIES TIMEOUT 600)

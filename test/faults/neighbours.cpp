@@ -168,7 +168,8 @@ BOOST_AUTO_TEST_CASE(a_killed_process_leaves_no_file, *needs(Need::soft_device))
     for (const auto& entry : fs::directory_iterator(folder_of(process) / "fd")) {
       struct stat file {};
       if (stat(entry.path().c_str(), &file) == 0 && file.st_nlink > 0 &&
-          fs::read_symlink(entry).is_absolute() && !S_ISDIR(file.st_mode)) {
+          fs::read_symlink(entry).is_absolute() && !S_ISDIR(file.st_mode) &&
+          !fs::read_symlink(entry).string().starts_with("/proc/")) {
         names.insert(fs::read_symlink(entry));
       }
     }

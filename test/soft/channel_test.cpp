@@ -202,6 +202,8 @@ BOOST_FIXTURE_TEST_CASE(a_visit_by_a_thread_that_is_gone_is_cancelled_not_awaite
   pid_t gone = 0;
   std::thread([&gone] { gone = ::gettid(); }).join();
   soft::AccessHazard& visit = channel.ours().hazard;
+  // A real access, so that the connection is watched.
+  far.post(Opcode::write, far_host.segment(0, 8), near_host.segment(0, 8));
   visit.vectors[0] = {near_host.data(), 8};
   visit.state = std::uint64_t{static_cast<std::uint32_t>(gone)}
                     << soft::AccessHazard::kThreadShift |

@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "scale_costs.hpp"
 #include "support/node.hpp"
 #include "support/peer.hpp"
 #include "support/process.hpp"
@@ -305,6 +306,9 @@ void report(const std::string& adapter, int many, int cycles) {
   const double crowded = latency.microseconds;
   std::printf("  8-byte latency: %.3f us alone, %.3f us among %d idle: %.2fx\n", alone, crowded,
               few, crowded / alone);
+
+  report_costs(adapter, many);
+  report_all_to_all(adapter, std::clamp(many / 39, 2, 256));
 
   const Figures hub = measure(adapter, Trial::datagrams, many);
   std::printf("  %d UD peers on one endpoint: %.1f us and %.2f KiB each\n", many, hub.microseconds,

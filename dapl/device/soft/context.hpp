@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "device/soft/address_space.hpp"
 #include "device/soft/key_table.hpp"
 #include "device/soft/poller.hpp"
 #include "device/soft/shm/peer.hpp"
@@ -19,6 +20,7 @@ struct DeviceState {
   const std::uint32_t mtu;
   const std::chrono::milliseconds peer_timeout;
 
+  const AddressSpace address_space;
   Random random;
   ShmSegment segment{random};
   KeyStore keys{segment, random, host};
@@ -55,9 +57,9 @@ struct alignas(kCacheLine) Context {
   Random& random = device.random;  // under the control lock
   ShmSegment& segment = device.segment;
 
-  KeyTable keys{device.keys, lock};
   Poller poller{segment, worker};
-  ShmPeerTable peers{device.peer_segments, poller};
+  KeyTable keys{device.keys, lock, segment.layout().bells[worker].accesses};
+  ShmPeerTable peers{segment, device.peer_segments, poller, worker, lock};
 };
 
 // A queue pair's number:

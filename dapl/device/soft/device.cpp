@@ -72,7 +72,7 @@ class SoftZone final : public ProtectionZone {
 
   std::unique_ptr<Region> register_memory(void* address, std::size_t length,
                                           Access access) override {
-    return std::make_unique<SoftRegion>(state_.keys, state_.host, id_, address, length, access);
+    return std::make_unique<SoftRegion>(state_, id_, address, length, access);
   }
   std::unique_ptr<Window> create_window(WindowScope scope, DAT_HANDLE owner) override {
     return std::make_unique<SoftWindow>(state_.keys, id_, scope, owner);

@@ -93,7 +93,7 @@ void KeyStore::revoke(std::uint32_t key) noexcept {
   for (KeyTable& table : tables_) {
     const std::lock_guard guard(table.lock_);
     table.revocations_ = revocations_;
-    for (KeyUser& user : table.users_) user.on_revoked(key);
+    table.revoke(key);
     released &= table.is_released(key);
   }
   // A window is revoked by a bind too, which holds a worker's lock.
@@ -113,9 +113,33 @@ bool KeyStore::is_released(std::uint32_t key) noexcept {
   });
 }
 
-KeyTable::KeyTable(KeyStore& store, WorkerLock& lock)
-    : store_(store), lock_(lock), revocations_(store.revocations_) {
+KeyTable::KeyTable(KeyStore& store, WorkerLock& lock, IndexSet& accesses)
+    : store_(store), lock_(lock), revocations_(store.revocations_), accesses_(accesses) {
   store.tables_.push_back(*this);
+}
+
+void KeyTable::enrol(std::uint32_t index, KeyUser& user) {
+  if (index >= enrolled_.size()) enrolled_.resize(index + 1);
+  enrolled_[index] = &user;
+}
+
+void KeyTable::start_watching(KeyUser& user) noexcept {
+  DAPPLE_ASSERT(lock_.is_held());
+  users_.push_back(user);
+  user.on_watched();
+}
+
+void KeyTable::revoke(std::uint32_t key) noexcept {
+  if (!accesses_.empty(std::memory_order_seq_cst)) {
+    accesses_.drain([this](std::uint32_t index) {
+      if (index < enrolled_.size() && enrolled_[index] != nullptr) watch(*enrolled_[index]);
+    });
+  }
+  for (auto next = users_.begin(); next != users_.end();) {
+    KeyUser& user = *next++;
+    user.on_revoked(key);
+    if (user.try_to_go_idle()) user.unlink();
+  }
 }
 
 bool KeyTable::is_released(std::uint32_t key) noexcept {

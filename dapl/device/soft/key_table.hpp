@@ -9,6 +9,7 @@
 #include <boost/intrusive/list.hpp>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "base/assert.hpp"
 #include "device/soft/shm/segment.hpp"
@@ -22,13 +23,18 @@ using AutoList =
                            boost::intrusive::base_hook<boost::intrusive::list_base_hook<AutoHook>>,
                            boost::intrusive::constant_time_size<false>>;
 
-// Something that may be in the middle of using a key when it is revoked.
+// Something that may be in the middle of using a key when it is revoked. It hears of that only
+// while it is watched, so that idle connections cost a revocation nothing.
 class KeyUser : public boost::intrusive::list_base_hook<AutoHook> {
  public:
   // Stops this side from touching the key's memory. It may be called again for the same key.
   virtual void on_revoked(std::uint32_t key) noexcept = 0;
   // Whether the peer, too, can no longer touch it. It never waits.
   virtual bool has_released(std::uint32_t /*key*/) noexcept { return true; }
+  // True if it is using no key, and will be watched again before it does.
+  virtual bool try_to_go_idle() noexcept { return false; }
+  // Keys may have been revoked while it was not watched.
+  virtual void on_watched() noexcept {}
 
  protected:
   ~KeyUser() = default;
@@ -102,7 +108,7 @@ class KeyStore {
 // One worker's side, under its lock.
 class KeyTable : public boost::intrusive::list_base_hook<AutoHook> {
  public:
-  KeyTable(KeyStore& store, WorkerLock& lock);
+  KeyTable(KeyStore& store, WorkerLock& lock, IndexSet& accesses);
 
   // Takes a window's key away for a peer. False if it is no window that this queue pair may use.
   // Peers and other workers finish with it before the consumer hears: see
@@ -115,20 +121,31 @@ class KeyTable : public boost::intrusive::list_base_hook<AutoHook> {
   // Segments checked when this had its present value are still good.
   [[nodiscard]] std::uint32_t revocations() const { return revocations_; }
 
-  void watch(KeyUser& user) {
-    DAPPLE_ASSERT(lock_.is_held());
-    users_.push_back(user);
+  void watch(KeyUser& user) noexcept {
+    if (!user.is_linked()) [[unlikely]] {
+      start_watching(user);
+    }
+  }
+  // Watches the user whenever a peer announces an access under this index.
+  void enrol(std::uint32_t index, KeyUser& user);
+  void withdraw(std::uint32_t index, const KeyUser& user) noexcept {
+    if (enrolled_[index] == &user) enrolled_[index] = nullptr;
   }
 
  private:
   friend class KeyStore;
 
+  [[gnu::cold]] void start_watching(KeyUser& user) noexcept;
+  // Tells the users of a key that has been withdrawn.
+  void revoke(std::uint32_t key) noexcept;
   bool is_released(std::uint32_t key) noexcept;
 
   KeyStore& store_;
   WorkerLock& lock_;
   std::uint32_t revocations_;
-  AutoList<KeyUser> users_;
+  AutoList<KeyUser> users_;  // those that are watched
+  IndexSet& accesses_;
+  std::vector<KeyUser*> enrolled_;
 };
 
 }  // namespace dapple::device::soft

@@ -1,9 +1,5 @@
 #include "device/soft/memory.hpp"
 
-#include <sys/mman.h>
-
-#include "base/checkers.hpp"
-
 namespace dapple::device::soft {
 namespace {
 
@@ -19,37 +15,14 @@ MrEntry entry_for(std::uint32_t zone, std::uint64_t start, std::uint64_t length,
   return entry;
 }
 
-// A real adapter refuses memory that it cannot pin. We pin nothing, and must not touch what may be
-// gigabytes of unused buffer, so the protection is checked at the two ends only.
-void check_usable(std::uint64_t start, std::uint64_t length, bool writable) {
-  const memcheck::Unchecked whole_pages;
-  const std::size_t page = page_size();
-  const std::uint64_t first = start / page * page;
-  const std::uint64_t last = (start + length - 1) / page * page;
-  if (last < first ||
-      (::msync(pointer_to(first), last + page - first, MS_ASYNC) != 0 && errno == ENOMEM)) {
-    throw Error(failure(DAT_INVALID_PARAMETER, DAT_INVALID_ARG3),
-                "part of the memory to register is not mapped");
-  }
-  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  const auto refused = [advice](std::uint64_t address, std::size_t size) {
-    return ::madvise(pointer_to(address), size, advice) != 0 && errno == EINVAL;
-  };
-  // An empty range is refused only by a kernel that does not know the advice.
-  if ((refused(first, page) || (last != first && refused(last, page))) && !refused(first, 0)) {
-    throw Error(failure(DAT_INVALID_PARAMETER, DAT_INVALID_ARG3),
-                writable ? "the memory to register for writing is not writable"
-                         : "the memory to register is not readable");
-  }
-}
-
 }  // namespace
 
-SoftRegion::SoftRegion(KeyStore& keys, DeviceHost& host, std::uint32_t zone, void* address,
-                       std::size_t length, Access access)
-    : keys_(keys) {
+SoftRegion::SoftRegion(DeviceState& device, std::uint32_t zone, void* address, std::size_t length,
+                       Access access)
+    : keys_(device.keys) {
   const bool writable = access.local_write || access.remote_write || access.remote_atomic;
-  host.unlocked([&] { check_usable(address_of(address), length, writable); });
+  device.host.unlocked(
+      [&] { device.address_space.check_usable(address_of(address), length, writable); });
   key_ = keys_.add(entry_for(zone, address_of(address), length, access));
 }
 

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "device/device.hpp"
-#include "device/soft/key_table.hpp"
+#include "device/soft/context.hpp"
 
 namespace dapple::device::soft {
 
 class SoftRegion final : public Region {
  public:
-  SoftRegion(KeyStore& keys, DeviceHost& host, std::uint32_t zone, void* address,
-             std::size_t length, Access access);
+  SoftRegion(DeviceState& device, std::uint32_t zone, void* address, std::size_t length,
+             Access access);
   SoftRegion(const SoftRegion&) = delete;
   SoftRegion& operator=(const SoftRegion&) = delete;
   ~SoftRegion() override { keys_.revoke(key_); }

@@ -4,7 +4,6 @@
 #include <sys/timerfd.h>
 
 #include <array>
-#include <bit>
 #include <ctime>
 
 #include "device/soft/raw_calls.hpp"
@@ -48,11 +47,6 @@ bool dispatch(const Descriptor& epoll) {
   return own;
 }
 
-template <typename Action>
-void for_each_bit(std::uint64_t bits, Action visit) {
-  for (; bits != 0; bits &= bits - 1) visit(static_cast<std::uint32_t>(std::countr_zero(bits)));
-}
-
 }  // namespace
 
 Poller::Poller(ShmSegment& segment, unsigned worker)
@@ -61,18 +55,19 @@ Poller::Poller(ShmSegment& segment, unsigned worker)
       control_epoll_(Descriptor::checked(::epoll_create1(EPOLL_CLOEXEC), "creating an epoll set")),
       timer_(Descriptor::checked(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
                                  "creating a timer")) {
-  add_watch(data_epoll_, pipe_.descriptor(), EPOLLIN, nullptr);
+  add_watch(data_epoll_, wakeup_.socket(), EPOLLIN, nullptr);
+  add_watch(data_epoll_, wakeup_.pipe(), EPOLLIN, nullptr);
   add_watch(control_epoll_, timer_.get(), EPOLLIN, nullptr);
 }
 
 bool Poller::arm() noexcept {
   // Done here rather than on waking, where it would delay the event.
-  pipe_.clear();
+  wakeup_.clear();
   armed_ = true;
   interrupted_ = false;
   raise_flag(bell_.armed, sleeps_);
   for (Task& task : hot_) task.rest();
-  if (bell_.groups.load(std::memory_order_seq_cst) != 0 || run_tasks()) {
+  if (!bell_.news.empty(std::memory_order_seq_cst) || run_tasks()) {
     interrupt_sleep();
     return false;
   }
@@ -180,21 +175,15 @@ void Poller::set_reads_socket(Task& task, bool reads) noexcept {
 // The sleeper's arrangements are out of date, so it must come round and make them again.
 void Poller::interrupt_sleep() noexcept {
   if (std::exchange(interrupted_, true)) return;
-  pipe_.ring();
+  wakeup_.ring();
   bell_.armed.store(0, std::memory_order_relaxed);
 }
 
 void Poller::answer_bell() noexcept {
-  for_each_bit(bell_.groups.exchange(0), [this](std::uint32_t group) {
-    for (std::uint32_t i = 0; i < Bell::kWordsPerGroup; ++i) {
-      const std::uint32_t word = group * Bell::kWordsPerGroup + i;
-      if (bell_.words[word].load() == 0) continue;
-      for_each_bit(bell_.words[word].exchange(0), [this, word](std::uint32_t bit) {
-        const std::uint32_t index = word * 64 + bit;
-        if (index < enrolled_.size() && enrolled_[index] != nullptr) wake(*enrolled_[index]);
-      });
-    }
+  bell_.news.drain([this](std::uint32_t index) {
+    if (index < enrolled_.size() && enrolled_[index] != nullptr) wake(*enrolled_[index]);
   });
+  if (bell_.blocks_freed.load() != 0 && on_blocks_freed_ != nullptr) wake(*on_blocks_freed_);
 }
 
 void Poller::check_sockets_if_due() noexcept {

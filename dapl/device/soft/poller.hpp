@@ -15,6 +15,7 @@
 
 #include "device/soft/key_table.hpp"
 #include "device/soft/shm/segment.hpp"
+#include "device/soft/shm/wakeup.hpp"
 
 namespace dapple::device::soft {
 
@@ -79,6 +80,11 @@ class Poller {
     if (index < enrolled_.size()) enrolled_[index] = nullptr;
   }
 
+  // Peers wake this task by setting Bell::blocks_freed, which it must clear.
+  void enrol_for_freed_blocks(Task& task) noexcept { on_blocks_freed_ = &task; }
+  [[nodiscard]] Bell& bell() const { return bell_; }
+  [[nodiscard]] Wakeup& wakeup() { return wakeup_; }
+
   void wake(Task& task) noexcept;
   // wake(), for work that arose outside a poll and that no peer will prompt.
   void rouse(Task& task) noexcept;
@@ -124,7 +130,7 @@ class Poller {
   static constexpr std::chrono::milliseconds kAlarmDelay{2};
 
   bool run_tasks() noexcept {
-    if (bell_.groups.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    if (!bell_.news.empty(std::memory_order_relaxed)) [[unlikely]] {
       answer_bell();
     }
     if (live_sockets_ != 0) check_sockets_if_due();
@@ -149,7 +155,8 @@ class Poller {
   void schedule_sweep() noexcept;
 
   Bell& bell_;
-  BellPipe pipe_{bell_};
+  Wakeup wakeup_{bell_.wakeup};
+  Task* on_blocks_freed_ = nullptr;
   AutoList<Task> hot_;
   AutoList<Task> untrimmed_;  // resting, oldest first
   std::vector<Task*> enrolled_;

@@ -26,6 +26,10 @@ inline ssize_t receive(int socket, msghdr& message) {
   return ::syscall(SYS_recvmsg, socket, &message, MSG_DONTWAIT);
 }
 
+inline long receive_many(int socket, mmsghdr* messages, std::size_t capacity) {
+  return ::syscall(SYS_recvmmsg, socket, messages, capacity, MSG_DONTWAIT, nullptr);
+}
+
 inline ssize_t send(int socket, const msghdr& message, int flags = 0) {
   flags |= MSG_DONTWAIT | MSG_NOSIGNAL;
   if (message.msg_iovlen == 1) {

@@ -9,9 +9,7 @@ Link::Link(const LinkParts& parts)
     : context_(parts.context),
       requester_(parts.requester),
       responder_(parts.responder),
-      owner_(parts.owner) {
-  context_.keys.watch(*this);
-}
+      owner_(parts.owner) {}
 
 Link::~Link() { context_.poller.forget(*this); }
 
@@ -72,6 +70,12 @@ void Link::on_revoked(std::uint32_t key) noexcept {
   if (!fault) return;
   state_.fail(*fault);
   settle_slowly();
+}
+
+bool Link::try_to_go_idle() noexcept {
+  return state_.closed() ||
+         !(sending_frame() || receiving_frame() || started_directly() ||
+           responder_.has_response() || requester_.awaits_data() || requester_.has_rendezvous());
 }
 
 void Link::settle_slowly() noexcept {

@@ -33,7 +33,7 @@ struct LinkParts {
   LinkOwner& owner;
 };
 
-class Link : public Task, KeyUser, ReceiveWaiter {
+class Link : public Task, protected KeyUser, ReceiveWaiter {
  public:
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
@@ -101,6 +101,8 @@ class Link : public Task, KeyUser, ReceiveWaiter {
   // Whether the next request is partly done.
   [[nodiscard]] virtual bool started_directly() const noexcept { return false; }
 
+  bool try_to_go_idle() noexcept override;
+
   // Each returns whether it did anything.
   bool receive(unsigned frames) noexcept;
   bool transmit(std::uint32_t budget = kPollBudget) noexcept;
@@ -167,6 +169,9 @@ class Link : public Task, KeyUser, ReceiveWaiter {
     std::uint32_t count = 0;
   };
 
+  // Comes before any use of registered memory that may outlast the call.
+  void use_keys() noexcept { context_.keys.watch(*this); }
+  void on_watched() noexcept override { requester_.mark_revoked(context_.keys); }
   void on_revoked(std::uint32_t key) noexcept override;
   void settle_slowly() noexcept;
   void go_down() noexcept;

@@ -65,6 +65,7 @@ bool Link::read_head() noexcept {
 }
 
 void Link::begin_request() noexcept {
+  use_keys();
   const Header& header = frame_.header;
   if (const std::optional<Fault> fault = responder_.begin(frame_)) {
     reject(*fault);

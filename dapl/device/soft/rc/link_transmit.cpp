@@ -51,6 +51,7 @@ Link::Started Link::start_frame(std::uint32_t& budget) noexcept {
 Link::Started Link::start_request(std::uint32_t& budget) noexcept {
   const Work* work = requester_.ready();
   if (work == nullptr || admission_.rejection() != nullptr) return Started::nothing;
+  use_keys();
   const bool bind = work->ticket.opcode == Opcode::bind;
   if (bind || work->revoked) finish_unaided();
   if (state_.failed()) return Started::nothing;

@@ -199,6 +199,18 @@ std::optional<std::uint32_t> Requester::revoke(std::uint32_t key, bool leaving,
   return std::nullopt;
 }
 
+void Requester::mark_revoked(const KeyTable& keys) noexcept {
+  for (std::uint32_t place = head_; place != tail_; ++place) {
+    Work& work = slots_[place];
+    const Segment* segments = segments_after(work);
+    // Our own copy of a payload has key 0.
+    work.revoked |= std::any_of(segments, segments + work.segment_count, [&](const Segment& each) {
+      return each.segment_length != 0 && each.lmr_context != 0 &&
+             keys.find(each.lmr_context) == nullptr;
+    });
+  }
+}
+
 void Requester::flush(std::uint32_t place, DAT_DTO_COMPLETION_STATUS status) noexcept {
   while (head_ != tail_) complete_head(head_ == place ? status : DAT_DTO_ERR_FLUSHED);
   answered_ = acked_ = next_ = head_;

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "base/assert.hpp"
+#include "device/soft/key_table.hpp"
 #include "device/soft/rc/frame.hpp"
 #include "device/soft/request_completion.hpp"
 #include "device/soft/slots.hpp"
@@ -150,6 +151,8 @@ class Requester {
   // any. The newest one sent is `leaving` while its frame is, and the next `started` if it is
   // partly done.
   std::optional<std::uint32_t> revoke(std::uint32_t key, bool leaving, bool started) noexcept;
+  // Marks requests that name any key which is gone. None of them may be using its memory.
+  void mark_revoked(const KeyTable& keys) noexcept;
 
   [[nodiscard]] std::uint32_t first_unacknowledged() const { return acked_; }
   // Completes everything: the request at `place` with `status`, and the rest as flushed.

@@ -11,7 +11,7 @@ Channel::Channel(Descriptor file, std::size_t side)
     : file_(std::move(file)), mapping_(file_, 0, kSize), side_(side) {}
 
 Channel Channel::create(std::uint64_t nonce) {
-  Descriptor file = create_shared_file(channel_name(nonce), kSize);
+  Descriptor file = unless_scarce(create_shared_file(channel_name(nonce), kSize));
   reserve_pages(file, 0, kControlSize + Ring::kQuietSize);
   reserve_pages(file, kControlSize + Ring::kCapacity, Ring::kQuietSize);
   return {std::move(file), 0};

@@ -6,7 +6,8 @@
 // An end is written by its owner. Its parts are a pair of cache lines apart, and grouped by how
 // often they change:
 //
-//   0     resting, wants_acks, ending, can_attach, zone, polling, recall     rarely
+//   0     resting, wants_acks, ending, can_attach, zone, polling, recall,    rarely
+//         watched
 //   128   consumed, done                                                     with each poll
 //   256   claim                                                              with each eager write
 //   384   hazard                                                             with each direct
@@ -64,6 +65,7 @@ struct ChannelEnd {
   std::atomic<std::uint32_t> zone;        // 0 until this end has joined
   std::atomic<std::uint32_t> polling;     // the consumer is, so eager records are welcome
   RecallWord recall;
+  std::atomic<std::uint32_t> watched;  // this end looks at the peer's hazard; the peer sets it
 
   alignas(kLinePair) std::atomic<std::uint64_t> consumed;  // of the peer's ring
   std::atomic<std::uint32_t> done;                         // of the peer's requests
@@ -90,6 +92,8 @@ class Channel {
   static Channel join(pid_t pid, int number, std::uint64_t nonce);
 
   [[nodiscard]] int number() const { return file_.get(); }
+  // For when nobody will read them again.
+  void release_rings() const noexcept { release_pages(ring(0), 2 * std::size_t{Ring::kCapacity}); }
   void close_descriptor() { file_ = {}; }
 
   [[nodiscard]] ChannelEnd& ours() const { return end(side_); }

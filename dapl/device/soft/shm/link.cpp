@@ -23,12 +23,14 @@ ShmLink::ShmLink(const LinkParts& parts, std::shared_ptr<ShmPeer> peer, Channel 
       rendezvous_(memory_, ours_.offer),
       helper_(memory_, theirs_.offer) {
   ours_.can_attach.store(peer_->attachable() ? 1 : 0);
+  context_.keys.enrol(QueuePairNumber::index_of(responder_.qpn()), *this);
   ours_.zone.store(responder_.zone());
 }
 
 ShmLink::~ShmLink() {
   if (!state().closed()) close({});
   memory_.await_departure(true);
+  context_.keys.withdraw(QueuePairNumber::index_of(responder_.qpn()), *this);
 }
 
 void ShmLink::start(Descriptor socket) {
@@ -90,6 +92,11 @@ void ShmLink::on_descriptor_ready() noexcept {
   std::byte byte{};
   const ssize_t size = ::recv(socket_.get(), &byte, 1, MSG_DONTWAIT);
   on_peer_end(size < 0 && errno != EAGAIN ? errno : 0);
+}
+
+void ShmLink::on_peer_died() noexcept {
+  on_peer_end(0);
+  if (state().closed()) channel_.release_rings();
 }
 
 void ShmLink::on_peer_end(int socket_error) noexcept {

@@ -72,8 +72,11 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   [[nodiscard]] bool needs_inbound() const noexcept override { return requester_.awaits_data(); }
   void close(const Fault& fault) noexcept override;
   bool has_released(std::uint32_t key) noexcept override { return memory_.has_released(key); }
+  bool try_to_go_idle() noexcept override {
+    return Link::try_to_go_idle() && memory_.stop_watching();
+  }
   void on_descriptor_ready() noexcept override;
-  void on_peer_died() noexcept override { on_peer_end(0); }
+  void on_peer_died() noexcept override;
   void on_peer_end(int socket_error) noexcept;
   void note_peer_end(int socket_error = 0) noexcept;
   void finish_after_peer() noexcept;

@@ -27,13 +27,14 @@ AccessResult PeerMemory::access(Direction direction, Cursor local, std::uint32_t
   address += offset;
   const std::uint32_t last = last_word_size(address, size);
 
-  if (std::byte* there = entry.block_size != 0 ? peer_.map(entry, address, size) : nullptr) {
+  if (std::byte* there =
+          entry.block_size != 0 ? peer_.map(*slot, key, entry, address, size) : nullptr) {
     if (!enter(AccessHazard::kMapped | key, slot)) {
       leave();
       return denial();
     }
     if (direction == Direction::write) {
-      if (std::byte* whole = peer_.map(entry, entry.start, entry.length)) {
+      if (std::byte* whole = peer_.map(*slot, key, entry, entry.start, entry.length)) {
         recent_ = {key,   slot->serial, peer_.mappings_dropped(), entry.start, entry.length,
                    whole, slot};
       }
@@ -100,6 +101,12 @@ AccessResult PeerMemory::cross(Direction direction, const Cursor& local, const C
   return peer_.vanished() || peer_.check_dead() ? AccessResult::ended : AccessResult::unmapped;
 }
 
+void PeerMemory::ask_to_be_watched() noexcept {
+  // In the other order, the owner could answer the bell and stop watching before this store.
+  theirs_.watched.store(1);
+  peer_.announce_access(peer_qpn_);
+}
+
 void PeerMemory::await_departure(bool patient) noexcept {
   const std::atomic<std::uint64_t>& hazard = theirs_.hazard.state;
   const std::uint64_t state = hazard.load(std::memory_order_seq_cst);
@@ -121,6 +128,7 @@ bool PeerMemory::is_harmless(std::uint64_t state) noexcept {
   const auto thread = static_cast<std::uint32_t>(state >> AccessHazard::kThreadShift);
   if (peer_.check_dead() || (!mapped && is_stopped_or_gone(peer_.pid(), thread))) return true;
   if (now - awaited_since_ <= context_.peer_timeout) return false;
+  if (mapped) context_.segment.note_abandoned_store();
   log(Topic::error, "process ", peer_.pid(), " has been in the middle of one access ",
       "to our memory for longer than DAPL_PEER_TIMEOUT_MS; no longer waiting for it");
   return true;

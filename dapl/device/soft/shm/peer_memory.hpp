@@ -4,6 +4,9 @@
 // pointer. It announces each access, and only then makes sure that the key and the connection still
 // stand. The owner withdraws either first, and only then looks for an access to wait for. One of
 // the two always sees the other.
+//
+// The owner looks only at the connections that it watches, and stops watching one that it finds
+// idle. So an initiator that is not watched says so in the owner's bell before it checks the key.
 #pragma once
 
 #include "device/soft/context.hpp"
@@ -27,6 +30,7 @@ class PeerMemory {
       : context_(context),
         peer_(peer),
         hazard_(channel.ours().hazard),
+        watched_(channel.ours().watched),
         theirs_(channel.theirs()),
         peer_qpn_(peer_qpn) {}
 
@@ -71,6 +75,11 @@ class PeerMemory {
     const std::uint64_t state = theirs_.hazard.state.load(std::memory_order_seq_cst);
     return state == 0 || static_cast<std::uint32_t>(state) != key || is_harmless(state);
   }
+  // True if the peer is using no key, and will announce its next access in our bell.
+  bool stop_watching() noexcept {
+    watched_.store(0);
+    return theirs_.hazard.state.load() == 0;
+  }
   // Returns once the peer is using no memory of ours, after our end has closed. Unless `patient`,
   // it does not wait for plain stores, which never touch the memory of posted work.
   void await_departure(bool patient) noexcept;
@@ -103,12 +112,17 @@ class PeerMemory {
   // Announces an access. False if its key or the connection has just gone.
   bool enter(std::uint64_t state, const PublishedKey* slot) noexcept {
     hazard_.state.exchange(state, std::memory_order_seq_cst);
+    if (slot != nullptr && theirs_.watched.load() == 0) [[unlikely]] {
+      ask_to_be_watched();
+    }
     return theirs_.ending.load() == 0 &&
            (slot == nullptr || slot->key.load() == static_cast<std::uint32_t>(state));
   }
+  [[gnu::cold]] void ask_to_be_watched() noexcept;
   void leave() noexcept { hazard_.state.store(0, std::memory_order_release); }
   [[nodiscard]] AccessResult denial() const noexcept {
-    return theirs_.ending.load() != 0 ? AccessResult::ended : AccessResult::denied;
+    return theirs_.ending.load() != 0 || peer_.known_dead() ? AccessResult::ended
+                                                            : AccessResult::denied;
   }
 
   AccessResult cross(Direction direction, const Cursor& local, const Cursor& remote,
@@ -120,6 +134,7 @@ class PeerMemory {
   const Context& context_;
   ShmPeer& peer_;
   AccessHazard& hazard_;
+  std::atomic<std::uint32_t>& watched_;
   ChannelEnd& theirs_;
   std::uint32_t peer_qpn_;
   std::uint32_t peer_zone_ = 0;

@@ -9,13 +9,15 @@
 namespace dapple::device::soft {
 
 PeerSegment::PeerSegment(const cm::Gid& id, const ShmAddress& address)
-    : pid_(static_cast<pid_t>(address.pid.value())) {
-  // Opened first: if the segment then proves to be the right one, so is this process.
-  process_ = open_process(pid_);
-  file_ = open_shared_file(pid_, static_cast<int>(address.segment_number.value()), segment_name(id),
-                           kBlocksOffset);
-  layout_ = Mapping(file_, 0, kKeysOffset);
-  keys_ = Mapping(file_, kKeysOffset, kKeysSize, false);
+    : pid_(static_cast<pid_t>(address.pid.value())),
+      // Opened first: if the segment then proves to be the right one, so is this process.
+      process_(open_process(pid_)),
+      file_number_(static_cast<int>(address.segment_number.value())),
+      name_(segment_name(id)) {
+  const Descriptor file = open_shared_file(pid_, file_number_, name_, kBlocksOffset);
+  process_ = unless_scarce(std::move(process_));
+  layout_ = Mapping(file, 0, kKeysOffset);
+  keys_ = Mapping(file, kKeysOffset, kKeysSize, false);
   attachable_ = probe_attach(id);
   if (!attachable_) {
     log(Topic::device, "cross-memory attach to process ", pid_,
@@ -23,9 +25,11 @@ PeerSegment::PeerSegment(const cm::Gid& id, const ShmAddress& address)
   }
 }
 
-void PeerSegment::open_pipe_of(unsigned worker) {
-  const Bell& bell = layout().bells[worker];
-  if (!pipes_[worker]) pipes_[worker] = open_pipe(pid_, bell.pipe_number, bell.pipe_inode);
+Mapping PeerSegment::map_block(std::uint64_t offset, std::uint64_t size) const {
+  if (offset < kBlocksOffset || offset + size < offset) {
+    throw Error(failure(DAT_INVALID_ADDRESS), "the peer's block is outside its shared memory");
+  }
+  return {open_shared_file(pid_, file_number_, name_, offset + size), offset, size};
 }
 
 bool PeerSegment::probe_attach(const cm::Gid& id) const {

@@ -1,8 +1,7 @@
 // Our mapping of the segment of a peer adapter: one of the same user, on the same host. All our
-// workers share it, and only the holder of the control lock changes it.
+// workers share it, and it never changes. Its only descriptor is the pidfd.
 #pragma once
 
-#include <array>
 #include <map>
 #include <memory>
 
@@ -17,26 +16,24 @@ class PeerSegment {
   [[nodiscard]] pid_t pid() const { return pid_; }
   // A pidfd, or none before Linux 5.3.
   [[nodiscard]] const Descriptor& process() const { return process_; }
-  [[nodiscard]] const Descriptor& file() const { return file_; }
   [[nodiscard]] ShmSegmentLayout& layout() const { return layout_.as<ShmSegmentLayout>(); }
   [[nodiscard]] const PublishedKey* keys() const { return &keys_.as<const PublishedKey>(); }
   // Whether cross-memory attach worked from here to there.
   [[nodiscard]] bool attachable() const { return attachable_; }
 
-  // Opens the pipe of one of the peer's workers, unless it is open.
-  void open_pipe_of(unsigned worker);
-  [[nodiscard]] int pipe_of(unsigned worker) const { return pipes_[worker].get(); }
+  // Maps a block from the peer's allocator, or throws.
+  [[nodiscard]] Mapping map_block(std::uint64_t offset, std::uint64_t size) const;
 
  private:
   [[nodiscard]] bool probe_attach(const cm::Gid& id) const;
 
   pid_t pid_;
   Descriptor process_;
-  Descriptor file_;
+  int file_number_;  // in the peer
+  std::string name_;
   Mapping layout_;
   Mapping keys_;
   bool attachable_ = false;
-  std::array<Descriptor, kMaxWorkers> pipes_;
 };
 
 // Finds the one T of a peer adapter, for as long as somebody holds it.

@@ -1,40 +1,64 @@
 #include "device/soft/shm/segment.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <sys/sysinfo.h>
 
 #include <cstddef>
 
-#include "device/soft/raw_calls.hpp"
+#include "device/soft/cursor.hpp"
 
 namespace dapple::device::soft {
 
 class ShmSegment::Block final : public Allocation {
  public:
-  Block(ShmSegment& segment, DeviceHost& host, std::uint64_t offset, std::size_t size)
-      : segment_(segment), host_(host), offset_(offset), mapping_(segment.file_, offset, size) {
-    segment_.blocks_.emplace(address_of(mapping_.data()), this);
+  Block(ShmSegment& segment, DeviceHost& host, std::size_t size)
+      : segment_(segment),
+        host_(host),
+        extent_(round_up(size, kMappingUnit)),
+        offset_(segment.space_.take(extent_)) {
+    try {
+      if (offset_ + extent_ > segment_.file_size_) {
+        grow_shared_file(segment_.file_, offset_ + extent_);
+        segment_.file_size_ = offset_ + extent_;
+      }
+      mapping_ = Mapping(segment_.file_, offset_, size);
+      segment_.blocks_.emplace(address_of(mapping_.data()), this);
+    } catch (const std::exception&) {
+      segment_.space_.give_back(offset_, extent_);
+      throw;
+    }
   }
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
   ~Block() override {
     segment_.blocks_.erase(address_of(mapping_.data()));
-    host_.unlocked([this] {
-      release_pages(mapping_.data(), mapping_.size());
+    bool zeroed = false;
+    host_.unlocked([&] {
       mapping_ = {};
+      zeroed = release_pages(segment_.file_, offset_, extent_);
     });
+    if (zeroed && abandoned_before_ == segment_.abandoned_stores_) {
+      segment_.space_.give_back(offset_, extent_);
+    }
+    if (!exposed_) return;
+    ++segment_.layout().blocks_freed;
+    for (BlockFreeListener* listener : segment_.listeners_) {
+      if (listener != nullptr) listener->on_block_freed();
+    }
   }
 
   [[nodiscard]] std::span<std::byte> bytes() const override {
     return {mapping_.data(), mapping_.size()};
   }
   [[nodiscard]] std::uint64_t offset() const { return offset_; }
+  void expose() { exposed_ = true; }
 
  private:
   ShmSegment& segment_;
   DeviceHost& host_;
+  std::uint64_t extent_;
   std::uint64_t offset_;
+  std::uint32_t abandoned_before_ = segment_.abandoned_stores_;
+  bool exposed_ = false;
   Mapping mapping_;
 };
 
@@ -95,47 +119,21 @@ std::unique_ptr<Allocation> ShmSegment::allocate(std::size_t size, DeviceHost& h
     throw system_failure("allocating " + std::to_string(size) + " bytes of shared memory", ENOMEM);
   }
   size = round_up(size, page_size());
-  const std::uint64_t offset = next_block_offset_;
-  const std::uint64_t end = offset + round_up(size, kMappingUnit);
-  grow_shared_file(file_, end);
-  next_block_offset_ = end;
-  auto block = std::make_unique<Block>(*this, host, offset, size);
-  host.unlocked([&] { reserve_pages(file_, offset, size); });
+  auto block = std::make_unique<Block>(*this, host, size);
+  host.unlocked([&] { reserve_pages(file_, block->offset(), size); });
   return block;
 }
 
-void ShmSegment::locate(MrEntry& entry) const {
+void ShmSegment::locate(MrEntry& entry) {
   auto after = blocks_.upper_bound(entry.start);
   if (after == blocks_.begin()) return;
   const auto& [start, block] = *--after;
   const std::uint64_t size = block->bytes().size();
   if (entry.start - start + entry.length > size) return;
+  if ((entry.rights & (MrEntry::kRemoteRead | MrEntry::kRemoteWrite)) != 0) block->expose();
   entry.block_offset = block->offset();
   entry.block_start = start;
   entry.block_size = size;
-}
-
-BellPipe::BellPipe(Bell& bell) {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
-    throw system_failure("creating the adapter's doorbell", errno);
-  }
-  out_ = Descriptor(ends[0]);
-  in_ = Descriptor(ends[1]);
-  struct stat status {};
-  if (::fstat(ends[0], &status) != 0) throw system_failure("examining the doorbell", errno);
-  bell.pipe_inode = status.st_ino;
-  bell.pipe_number = ends[0];
-}
-
-void BellPipe::ring() const noexcept {
-  // A full pipe is already ringing.
-  raw::ring(in_.get());
-}
-
-void BellPipe::clear() const noexcept {
-  std::array<char, 256> rings;
-  raw::read(out_.get(), rings.data(), rings.size());
 }
 
 }  // namespace dapple::device::soft

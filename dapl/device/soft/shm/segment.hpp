@@ -1,6 +1,7 @@
-// An adapter's own shared file, and the pipes by which peers wake its workers.
+// An adapter's own shared file.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
@@ -8,12 +9,22 @@
 #include "device/device.hpp"
 #include "device/soft/random.hpp"
 #include "device/soft/shm/address.hpp"
+#include "device/soft/shm/file_space.hpp"
 #include "device/soft/shm/segment_layout.hpp"
 #include "device/soft/shm/shared_file.hpp"
 
 namespace dapple::device::soft {
 
 std::string segment_name(const cm::Gid& id);
+
+// Hears, under the control lock, that a block which peers may have mapped has been freed.
+class BlockFreeListener {
+ public:
+  virtual void on_block_freed() noexcept = 0;
+
+ protected:
+  ~BlockFreeListener() = default;
+};
 
 class ShmSegment {
  public:
@@ -34,7 +45,11 @@ class ShmSegment {
 
   std::unique_ptr<Allocation> allocate(std::size_t size, DeviceHost& host);
   // Tells peers where to map a region's memory, if it came from allocate().
-  void locate(MrEntry& entry) const;
+  void locate(MrEntry& entry);
+  void set_listener(unsigned worker, BlockFreeListener* listener) { listeners_[worker] = listener; }
+  // A peer may yet finish a store into any block that exists now, so their space is never reused.
+  // Any thread may call it.
+  void note_abandoned_store() noexcept { ++abandoned_stores_; }
 
  private:
   class Block;
@@ -44,24 +59,11 @@ class ShmSegment {
   Descriptor file_;
   Mapping mapping_;
   std::uint32_t reserved_keys_ = 0;
-  // Offsets are never reused, so a peer's stale mapping cannot reach a newer block.
-  std::uint64_t next_block_offset_ = kBlocksOffset;
-  std::map<std::uint64_t, const Block*> blocks_;  // by address
-};
-
-// The pipe that wakes a sleeping worker. Peers open it through /proc, which an eventfd forbids.
-class BellPipe {
- public:
-  // Says in the bell where the pipe is.
-  explicit BellPipe(Bell& bell);
-
-  [[nodiscard]] int descriptor() const { return out_.get(); }
-  void ring() const noexcept;
-  void clear() const noexcept;
-
- private:
-  Descriptor out_;
-  Descriptor in_;
+  std::uint64_t file_size_ = kBlocksOffset;
+  FileSpace space_{kBlocksOffset};
+  std::atomic<std::uint32_t> abandoned_stores_{0};
+  std::map<std::uint64_t, Block*> blocks_;  // by address
+  std::array<BlockFreeListener*, kMaxWorkers> listeners_{};
 };
 
 }  // namespace dapple::device::soft

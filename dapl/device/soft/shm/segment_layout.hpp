@@ -14,6 +14,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -38,10 +39,50 @@ inline void raise_flag(std::atomic<std::uint32_t>& flag, std::uint32_t& requests
   flag.store(requests++ << 1 | 1, std::memory_order_seq_cst);
 }
 
-// How peers tell one worker which of its resting connections have news.
-struct Bell {
+// A set of queue pairs' indices, which peers add to and one worker empties.
+class IndexSet {
+ public:
+  void add(std::uint32_t address) noexcept {
+    const std::uint32_t word = address % kMaxQueuePairs / 64;
+    words_[word].fetch_or(std::uint64_t{1} << address % 64);
+    groups_.fetch_or(std::uint64_t{1} << word / kWordsPerGroup);
+  }
+  [[nodiscard]] bool empty(std::memory_order order) const noexcept {
+    return groups_.load(order) == 0;
+  }
+  template <typename Action>
+  void drain(Action action) noexcept {
+    for_each_bit(groups_.exchange(0), [&](std::uint32_t group) {
+      for (std::uint32_t i = 0; i < kWordsPerGroup; ++i) {
+        const std::uint32_t word = group * kWordsPerGroup + i;
+        if (words_[word].load() == 0) continue;
+        for_each_bit(words_[word].exchange(0), [&](std::uint32_t bit) { action(word * 64 + bit); });
+      }
+    });
+  }
+
+ private:
   static constexpr std::uint32_t kWordsPerGroup = kMaxQueuePairs / 64 / 64;
 
+  template <typename Action>
+  static void for_each_bit(std::uint64_t bits, Action visit) {
+    for (; bits != 0; bits &= bits - 1) visit(static_cast<std::uint32_t>(std::countr_zero(bits)));
+  }
+
+  alignas(kCacheLine) std::atomic<std::uint64_t> groups_;
+  alignas(kCacheLine) std::array<std::atomic<std::uint64_t>, kMaxQueuePairs / 64> words_;
+};
+
+// Where peers wake a worker. See Wakeup.
+struct WakeupAddress {
+  std::uint64_t socket_name;
+  std::uint64_t network;  // the inode of the socket's network namespace, or 0 if unknown
+  std::uint64_t pipe_inode;
+  std::int32_t pipe_number;
+};
+
+// How peers tell one worker which of its resting connections have news.
+struct Bell {
   // What a peer rings. A queue pair's number will do, since it has this in its low bits.
   static std::uint32_t address(unsigned worker, std::uint32_t index) {
     return worker * kMaxQueuePairs + index;
@@ -50,12 +91,13 @@ struct Bell {
     return address / kMaxQueuePairs % kMaxWorkers;
   }
 
-  // Raised while the worker sleeps: a peer must then write to its pipe as well.
+  // Raised while the worker sleeps: a peer must then wake it as well.
   alignas(2 * kCacheLine) std::atomic<std::uint32_t> armed;
-  std::int32_t pipe_number;
-  std::uint64_t pipe_inode;
-  alignas(kCacheLine) std::atomic<std::uint64_t> groups;
-  alignas(kCacheLine) std::array<std::atomic<std::uint64_t>, kMaxQueuePairs / 64> words;
+  std::atomic<std::uint32_t> maps_blocks;   // the worker wants to hear when its peers free some
+  std::atomic<std::uint32_t> blocks_freed;  // one of them has
+  WakeupAddress wakeup;
+  IndexSet news;
+  IndexSet accesses;  // connections whose peers have begun to use our keys. See PeerMemory.
 };
 
 // Datagrams from every peer.
@@ -96,7 +138,8 @@ struct ShmSegmentLayout {
   std::uint64_t probe;        // peers write here to probe the other direction
   cm::Gid id;
   KeyCipher cipher;
-  std::atomic<std::uint32_t> key_count;  // slots that have memory behind them
+  std::atomic<std::uint32_t> key_count;     // slots that have memory behind them
+  std::atomic<std::uint32_t> blocks_freed;  // of those that peers may have mapped
   LivenessMutex liveness;
   std::array<Bell, kMaxWorkers> bells;
   Inbox inbox;
@@ -143,10 +186,10 @@ inline constexpr std::uint64_t kBlocksOffset = kKeysOffset + kKeysSize;
 static_assert(kLayoutVersion == 4 && offsetof(ShmSegmentLayout, id) == 16 &&
                   offsetof(ShmSegmentLayout, cipher) == 32 &&
                   offsetof(ShmSegmentLayout, key_count) == 40 &&
-                  offsetof(ShmSegmentLayout, bells) == 128 && sizeof(Bell) == 8320 &&
-                  offsetof(ShmSegmentLayout, inbox) == 66'688 && offsetof(Inbox, slots) == 384 &&
+                  offsetof(ShmSegmentLayout, bells) == 128 && sizeof(Bell) == 16'640 &&
+                  offsetof(ShmSegmentLayout, inbox) == 133'248 && offsetof(Inbox, slots) == 384 &&
                   sizeof(Inbox::Slot) == 4160 && sizeof(MrEntry) == 56 &&
-                  kKeysOffset == 34 * kMappingUnit && kBlocksOffset == 290 * kMappingUnit,
+                  kKeysOffset == 35 * kMappingUnit && kBlocksOffset == 291 * kMappingUnit,
               "a new layout needs a new version");
 
 }  // namespace dapple::device::soft

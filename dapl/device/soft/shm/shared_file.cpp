@@ -102,6 +102,23 @@ void release_pages(std::byte* start, std::size_t size) noexcept {
   if (first < end) ::madvise(pointer_to(first), end - first, MADV_REMOVE);
 }
 
+bool release_pages(const Descriptor& file, std::uint64_t offset, std::uint64_t size) noexcept {
+  return ::fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                     static_cast<off_t>(offset), static_cast<off_t>(size)) == 0;
+}
+
+Descriptor unless_scarce(Descriptor descriptor) {
+  // The kernel gives out the lowest free number, so all below this one are in use.
+  rlimit limit{};
+  if (descriptor && ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+      static_cast<rlim_t>(descriptor.get()) >= limit.rlim_cur / 4 * 3) {
+    throw Error(failure(DAT_INSUFFICIENT_RESOURCES),
+                "three quarters of the limit of " + std::to_string(limit.rlim_cur) +
+                    " descriptors are in use; raise it with ulimit -n");
+  }
+  return descriptor;
+}
+
 Descriptor open_shared_file(pid_t pid, int number, const std::string& name, std::uint64_t size) {
   Descriptor file = open_if_named(pid, number, "/memfd:" + name + " (deleted)");
   const int seals = ::fcntl(file.get(), F_GET_SEALS);

@@ -56,6 +56,12 @@ void reserve_pages(const Descriptor& file, std::uint64_t offset, std::uint64_t s
 bool populate_pages(std::byte* start, std::size_t size) noexcept;
 // Frees the memory behind the whole pages of a mapped range, which then read as zeros.
 void release_pages(std::byte* start, std::size_t size) noexcept;
+// The same for a range of the file. False if it failed.
+bool release_pages(const Descriptor& file, std::uint64_t offset, std::uint64_t size) noexcept;
+
+// For a descriptor that we would keep for a peer. Throws if it is in the last quarter of the limit,
+// which is left to the program and its connections.
+Descriptor unless_scarce(Descriptor descriptor);
 
 // These throw unless descriptor `number` of process `pid` is the named object, and is our user's.
 Descriptor open_shared_file(pid_t pid, int number, const std::string& name, std::uint64_t size);
