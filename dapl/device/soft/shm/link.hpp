@@ -104,7 +104,11 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   [[gnu::noinline]] bool poll() noexcept;
   unsigned take_records(unsigned batch) noexcept;
   void take_eager_record() noexcept;
-  [[gnu::always_inline]] inline Taken take_send(Record record, bool may_hand_back) noexcept;
+  [[gnu::always_inline]] inline unsigned take_sends(unsigned taken, unsigned batch) noexcept;
+  // In a conversation, handing lines back would delay the reply.
+  [[nodiscard]] bool may_hand_back(unsigned taken) const {
+    return sent_since_receive_ == 0 || taken != 0;
+  }
   [[gnu::noinline]] Taken take_write(Record record, bool may_hand_back) noexcept;
   bool completes_requests(std::uint32_t ack) noexcept;
   [[gnu::noinline]] Taken take_eager(Record record, bool may_hand_back) noexcept;

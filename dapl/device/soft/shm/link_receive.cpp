@@ -75,15 +75,16 @@ bool ShmLink::poll() noexcept {
 unsigned ShmLink::take_records(unsigned batch) noexcept {
   unsigned taken = 0;
   while (at_record_start()) {
+    if (admission().open()) taken = take_sends(taken, batch);
+    if (taken == batch || state().failed()) return taken;
     const Record record = reader_.front();
     if (record.empty()) {
       if (reader_.corrupt()) break;
       return taken;
     }
-    // In a conversation, handing lines back would delay the reply.
-    const bool may_hand_back = sent_since_receive_ == 0 || taken != 0;
-    const Taken result = EagerRecord::starts(record.data()) ? take_eager(record, may_hand_back)
-                                                            : take_send(record, may_hand_back);
+    const Taken result = EagerRecord::starts(record.data())
+                             ? take_eager(record, may_hand_back(taken))
+                             : take_write(record, may_hand_back(taken));
     if (result == Taken::as_frame) break;
     if (result == Taken::not_yet) return taken;
     // That counts as work, so that nobody sleeps on the record.
@@ -97,19 +98,27 @@ unsigned ShmLink::take_records(unsigned batch) noexcept {
   return 1;
 }
 
-inline ShmLink::Taken ShmLink::take_send(Record record, bool may_hand_back) noexcept {
+// Goes on with a batch for as long as the records are sends that have a receive.
+inline unsigned ShmLink::take_sends(unsigned taken, unsigned batch) noexcept {
   constexpr std::uint8_t kPlain = Header::kImmediate | Header::kSolicited | Header::kWantsAck;
-  Header header;
-  std::memcpy(&header, record.data(), sizeof header);
-  if (header.type == FrameType::write) return take_write(record, may_hand_back);
-  if (header.type != FrameType::send || (header.flags & ~kPlain) != 0 || !admission().open() ||
-      std::uint64_t{header.length} + sizeof header != record.size() ||
-      !responder_.try_deliver(header, record.data() + sizeof header)) {
-    return Taken::as_frame;
+  const bool backlogged = pace_ == Pace::backlogged;
+  std::uint8_t flags = 0;
+  for (; taken != batch; ++taken) {
+    const Record record = reader_.front();
+    if (record.empty()) break;
+    Header header;
+    std::memcpy(&header, record.data(), sizeof header);
+    if (header.type != FrameType::send || (header.flags & ~kPlain) != 0 ||
+        std::uint64_t{header.length} + sizeof header != record.size() ||
+        !responder_.try_deliver(header, record.data() + sizeof header)) {
+      break;
+    }
+    reader_.pop(record, may_hand_back(taken));
+    flags |= header.flags;
+    if (backlogged) reader_.prefetch_ahead();
   }
-  reader_.pop(record, may_hand_back);
-  report_.flags |= header.flags;
-  return Taken::yes;
+  report_.flags |= flags;
+  return taken;
 }
 
 // On an adapter, a request completes well before the peer's answer to it arrives. MPI libraries
