@@ -3,10 +3,11 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <limits>
+
+#include "base/silence.hpp"
 
 namespace dapple::cm {
 namespace {
@@ -22,10 +23,6 @@ Scope scope_of(const Address& address) {
 bool can_reach(const Address& source, const Address& peer) {
   if (source.family() != peer.family()) return false;
   return scope_of(source) == Scope::global || scope_of(source) == scope_of(peer);
-}
-
-int clamp_to_int(std::int64_t value, int highest) {
-  return static_cast<int>(std::clamp<std::int64_t>(value, 1, highest));
 }
 
 // Each step of a handshake is answered at once, and the answer can carry TCP's acknowledgement.
@@ -102,13 +99,14 @@ int Socket::start_connect(const Address& source, const Address& peer) const {
 
 void Socket::tune(std::chrono::milliseconds peer_timeout) const {
   set_option(IPPROTO_TCP, TCP_NODELAY, 1);
-  const std::int64_t timeout = peer_timeout.count();
-  if (timeout <= 0) return;
-  // Probes start half-way, and come often enough that a lossy link is not taken for a dead one.
-  constexpr int kMaxKeepaliveSeconds = 32767;
-  set_option(IPPROTO_TCP, TCP_KEEPIDLE, clamp_to_int(timeout / 2'000, kMaxKeepaliveSeconds));
-  set_option(IPPROTO_TCP, TCP_KEEPINTVL, clamp_to_int(timeout / 30'000, kMaxKeepaliveSeconds));
-  set_option(IPPROTO_TCP, TCP_USER_TIMEOUT, clamp_to_int(timeout, std::numeric_limits<int>::max()));
+  if (peer_timeout.count() <= 0) return;
+  const Keepalive keepalive(peer_timeout);
+  set_option(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(keepalive.idle.count()));
+  set_option(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(keepalive.interval.count()));
+  set_option(IPPROTO_TCP, TCP_KEEPCNT, keepalive.probes);
+  // A handshake cannot fill the peer's window. Whoever adopts the socket lifts this.
+  const std::chrono::milliseconds limit = keepalive.limit();
+  set_option(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(limit.count()));
   set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 

@@ -213,7 +213,12 @@ void SocketManager::check_established(CmId& connection) {
   std::array<std::byte, wire::kDisconnect.size()> ignored{};
   const Socket::Received input = connection.socket.receive(ignored);
   if (input.error == EAGAIN) return await(connection, Interest::read);
-  finish(connection, ending_of_established(input.error));
+  Failure ending = ending_of_established(input.error);
+  if (input.count == 0 && ending.ending == Ending::disconnected) {
+    ending.topic = Topic::warning;
+    ending.cause = "the peer went away without disconnecting";
+  }
+  finish(connection, ending);
 }
 
 // The one way out for a connection that ends on the manager's thread.

@@ -132,7 +132,6 @@ void apply_environment(Settings& settings) {
   settings.mtu = read_mtu();
   settings.pkey = read_pkey();
   read_variable("DAPL_IB_SL", 15, settings.service_level);
-  read_variable("DAPL_ACK_TIMER", 31, settings.ack_timer);
   read_variable("DAPL_ACK_RETRY", 7, settings.ack_retry);
   read_variable("DAPL_RNR_TIMER", 31, settings.rnr_timer);
   read_variable("DAPL_RNR_RETRY", 7, settings.rnr_retry);
@@ -145,6 +144,13 @@ void apply_environment(Settings& settings) {
   if (const auto timeout = environment_number("DAPL_PEER_TIMEOUT_MS", 100, kOneDay)) {
     settings.peer_timeout = std::chrono::milliseconds(*timeout);
   }
+  // The usual seven retries must outlast an outage that the peer timeout allows.
+  constexpr std::chrono::nanoseconds kRetriesUnit{7 * 4096};
+  while (kRetriesUnit * (std::int64_t{1} << settings.ack_timer) < settings.peer_timeout &&
+         settings.ack_timer < 31) {
+    ++settings.ack_timer;
+  }
+  read_variable("DAPL_ACK_TIMER", 31, settings.ack_timer);
 }
 
 }  // namespace

@@ -200,7 +200,7 @@ BOOST_FIXTURE_TEST_CASE(an_adopted_socket_keeps_its_bytes_and_options, Pair) {
     BOOST_TEST((::fcntl(descriptor, F_GETFL) & O_NONBLOCK) != 0);
     BOOST_TEST(option(IPPROTO_TCP, TCP_NODELAY) == 1);
     BOOST_TEST(option(SOL_SOCKET, SO_KEEPALIVE) == 1);
-    BOOST_TEST(option(IPPROTO_TCP, TCP_USER_TIMEOUT) == 30'000);
+    BOOST_TEST(option(IPPROTO_TCP, TCP_USER_TIMEOUT) == 36'000);
   }
 }
 

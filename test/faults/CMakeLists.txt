@@ -1,5 +1,6 @@
 dapple_suite_program(faults_test
-  deaths.cpp flow.cpp neighbours.cpp networks.cpp random_calls.cpp resources.cpp stops.cpp traffic.cpp)
+  deaths.cpp flow.cpp neighbours.cpp networks.cpp random_calls.cpp resources.cpp stops.cpp
+  suspensions.cpp traffic.cpp)
 target_sources(faults_test PRIVATE costs.cpp crowd.cpp registration.cpp)
 
 set(shm "soft 1 netdev=lo")
@@ -21,14 +22,14 @@ foreach(device rxe0 siw0)
   dapple_guest_test(NAME faults.${device}
     ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1" DAPPLE_TEST_KILLS=14 DAPPLE_TEST_STORM=200
                 DAPPLE_TEST_CYCLES=20 DAPPLE_TEST_CALLS=3000
-    COMMAND ${program} --run_test=deaths,resources,random_calls)
+    COMMAND ${program} --run_test=deaths,resources,random_calls,suspensions)
 endforeach()
 # Both cases run on both devices, but each is slow to set up under emulation. Silence is noticed by
 # the same socket on both, and only RoCE recovers from loss without TCP.
 dapple_guest_test(NAME faults.loss.rxe0 ENVIRONMENT "DAPPLE_TEST_ADAPTER=rxe0 1" DAPPLE_TEST_LOSSY=20
   COMMAND ${program} --run_test=networks/five_percent*)
 dapple_guest_test(NAME faults.silence.siw0 ENVIRONMENT "DAPPLE_TEST_ADAPTER=siw0 1"
-  COMMAND ${program} --run_test=networks/a_silent*)
+  COMMAND ${program} --run_test=networks/a_silent_peer*,an_outage*)
 
 # The sanitizers replace the same functions as the injector.
 if(NOT DAPPLE_SANITIZE)
@@ -48,7 +49,8 @@ if(NOT DAPPLE_SANITIZE)
     COMMAND injection_test --run_test=injection/any_send_may_fail)
 endif()
 
-add_executable(scale_bench "${PROJECT_SOURCE_DIR}/tools/bench/scale_bench.cpp")
+add_executable(scale_bench "${PROJECT_SOURCE_DIR}/tools/bench/scale_bench.cpp"
+                           "${PROJECT_SOURCE_DIR}/tools/bench/scale_load.cpp")
 target_link_libraries(scale_bench PRIVATE test_support)
 target_sources(scale_bench PRIVATE crowd.cpp "${PROJECT_SOURCE_DIR}/tools/bench/scale_costs.cpp")
 add_dependencies(scale_bench dapple_provider)

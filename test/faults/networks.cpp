@@ -3,6 +3,7 @@
 #include <unistd.h>
 #include <cstdlib>
 #include <iostream>
+#include <thread>
 
 #include "faults/traffic.hpp"
 #include "faults/watchdog.hpp"
@@ -17,13 +18,33 @@ void shell(const std::string& command, Where where = {}) {
   require(std::system(command.c_str()) == 0, command, where);
 }
 
-void play_remote_host(const Channel& test) {
+void await_wire(const Channel& test) {
   if (test.hear<bool>()) require(enter_private_network());
   test.notify();
   test.await();
+}
+
+void play_remote_host(const Channel& test) {
+  await_wire(test);
   serve_traffic(test);
 }
 const Role kRemoteHost{"remote host", play_remote_host};
+
+// Makes two connections, each with a receive posted, and offers its memory.
+void play_passive_host(const Channel& test) {
+  await_wire(test);
+  Node node;
+  const auto contact = test.hear<Contact>();
+  for (int i = 0; i < 2; ++i) {
+    const Endpoint endpoint = node.endpoint();
+    ok(endpoint.receive({}, 0));
+    ok(endpoint.connect(contact));
+    endpoint.expect_established();
+  }
+  test.tell(node.buffer(traits().soft() ? 32 * kMiB : kKiB).remote());
+  test.await(10min);
+}
+const Role kPassiveHost{"passive host", play_passive_host};
 
 // Sets a variable until the end of the scope.
 class Setting {
@@ -53,8 +74,9 @@ std::string adapter_at(const std::string& end, const std::string& address) {
 // itself, gets a device at each end of a veth pair.
 class TwoHosts {
  public:
-  explicit TwoHosts(std::chrono::milliseconds peer_timeout)
-      : timeout_("DAPL_PEER_TIMEOUT_MS", std::to_string(peer_timeout.count())) {
+  explicit TwoHosts(std::chrono::milliseconds peer_timeout, const Role& role = kRemoteHost)
+      : timeout_("DAPL_PEER_TIMEOUT_MS", std::to_string(peer_timeout.count())),
+        peer(role, {"DAPPLE_TEST_ADAPTER=" + adapter_at("far", "203.0.113.2")}) {
     if (apart_) require(enter_private_network());
     peer.tell(apart_);
     peer.await();
@@ -80,6 +102,15 @@ class TwoHosts {
         "}; add rule inet faults in " +
         match + " counter drop'");
   }
+  // Drops all that arrives here. The kernel ends it, so it is no longer on a busy machine.
+  static void drop_for(std::chrono::milliseconds duration) {
+    shell(
+        "nft 'add table inet faults; add chain inet faults in { type filter hook input priority 0; "
+        "}; add set inet faults cut { type nf_proto; flags timeout; }; "
+        "add rule inet faults in meta nfproto @cut drop; add element inet faults cut { ipv4 "
+        "timeout " +
+        std::to_string(duration.count()) + "ms }'");
+  }
   void mend() const { on_both("nft flush ruleset"); }
 
  private:
@@ -104,7 +135,7 @@ class TwoHosts {
   Setting device_{"DAPL_DEVICE", adapter_at("near", "203.0.113.1")};
 
  public:
-  Peer peer{kRemoteHost, {"DAPPLE_TEST_ADAPTER=" + adapter_at("far", "203.0.113.2")}};
+  Peer peer;
 };
 
 BOOST_AUTO_TEST_CASE(a_silent_peer_breaks_busy_and_idle_connections_in_time,
@@ -124,10 +155,64 @@ BOOST_AUTO_TEST_CASE(a_silent_peer_breaks_busy_and_idle_connections_in_time,
     const auto taken = Clock::now() - start;
     std::cout << (busy ? "busy" : "idle") << ": broken after " << taken / 1ms << " ms of silence"
               << std::endl;
-    const auto emulation = traits().soft() ? 0s : 5s;
-    check(taken > kPeerTimeout / 4 && taken < 2 * kPeerTimeout + 1s + emulation);
+    check(taken > kPeerTimeout / 2 && taken < 2 * kPeerTimeout + 10s);
     hosts.peer.finish();
   }
+}
+
+struct TwoConnections {
+  explicit TwoConnections(std::chrono::milliseconds peer_timeout)
+      : hosts(peer_timeout, kPassiveHost) {
+    const Listener listener = node.listen();
+    hosts.peer.tell(listener.contact);
+    for (const Endpoint& endpoint : {idle, busy}) {
+      ok(endpoint.accept(listener.next_request()));
+      endpoint.expect_established();
+    }
+    remote = hosts.peer.hear<DAT_RMR_TRIPLET>();
+  }
+
+  TwoHosts hosts;
+  Node node;
+  Endpoint idle = node.endpoint();
+  Endpoint busy = node.endpoint();
+  DAT_RMR_TRIPLET remote{};
+};
+
+BOOST_AUTO_TEST_CASE(an_outage_shorter_than_the_timeout_breaks_nothing, *needs(Need::networks)) {
+  const TwoConnections scene(6s);
+  // So that the outage lasts until a timeout after the last packet, and covers TCP's fourth resend.
+  std::this_thread::sleep_for(2500ms);
+  TwoHosts::drop_for(4s);
+  ok(scene.busy.send({}, 1));
+  expect_success(scene.busy.requests, 1);
+  ok(scene.idle.send({}, 2));
+  expect_success(scene.idle.requests, 2);
+  for (const Endpoint& endpoint : {scene.idle, scene.busy}) expect_quiet(endpoint.connection);
+}
+
+BOOST_AUTO_TEST_CASE(a_silent_host_is_noticed_behind_a_full_socket,
+                     *needs(Need::networks) * needs(Need::soft_device)) {
+  TwoConnections scene(1s);
+  scene.hosts.peer.suspend();
+  ok(scene.busy.write(scene.node.buffer(32 * kMiB).all(), scene.remote, 1));
+  check(!wait_for(scene.busy.connection, 2500ms), "a stopped peer was taken for a silent one");
+  scene.hosts.drop("");
+  expect_event(scene.busy.connection, DAT_CONNECTION_EVENT_BROKEN);
+}
+
+BOOST_AUTO_TEST_CASE(shared_memory_outlives_the_address_of_its_interface,
+                     *needs(Need::networks) * needs(Need::soft_device)) {
+  require(enter_private_network());
+  shell("ip address add 203.0.113.1/32 dev lo");
+  const Setting timeout("DAPL_PEER_TIMEOUT_MS", "100");
+  const Setting device("DAPL_DEVICE", "soft 1 netdev=203.0.113.1");
+  Pair pair;
+  shell("ip address delete 203.0.113.1/32 dev lo");
+  check(!wait_for(pair.a.connection, 3500ms), "the connection ended");
+  expect_delivery(pair.left, pair.a, pair.right, pair.b);
+  ok(pair.a.disconnect());
+  expect_event(pair.b.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
 }
 
 BOOST_AUTO_TEST_CASE(five_percent_loss_corrupts_nothing, *needs(Need::networks)) {

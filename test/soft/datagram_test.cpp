@@ -5,6 +5,7 @@
 #include <boost/test/unit_test.hpp>
 #include <set>
 
+#include "device/soft/shm/inbox.hpp"
 #include "device/soft/shm/segment.hpp"
 #include "soft/rig.hpp"
 
@@ -34,6 +35,13 @@ struct DatagramHosts {
     BOOST_REQUIRE(poll_until({&sender_host, &receiver_host},
                              [this] { return !receiver_host.completions.all.empty(); }));
     return static_cast<int>(receiver_host.data()[kDatagramHeaderSize]);
+  }
+
+  void expect_laps(unsigned laps) {
+    for (unsigned i = 0; i < laps * soft::Inbox::kSlots; ++i) {
+      send_to(info, static_cast<std::uint8_t>(i));
+      BOOST_REQUIRE(next_value() == static_cast<std::uint8_t>(i));
+    }
   }
 
   [[nodiscard]] soft::Mapping map_home() const {
@@ -90,28 +98,38 @@ BOOST_AUTO_TEST_CASE(udp_has_its_documented_bytes_and_garbage_is_dropped) {
   BOOST_TEST(completion.sender_node[15] == 15);
 }
 
-BOOST_AUTO_TEST_CASE(a_writer_that_died_holding_the_inbox_blocks_nobody) {
+BOOST_AUTO_TEST_CASE(a_writer_that_died_in_the_inbox_blocks_nobody_and_its_slot_is_used_again) {
   const pid_t child = ::fork();
   if (child == 0) ::_exit(0);
   ::waitpid(child, nullptr, 0);
   const soft::Mapping segment = map_home();
   soft::Inbox& inbox = segment.as<soft::ShmSegmentLayout>().inbox;
-  send_to(info, 1);
-  // As if it died after publishing that datagram, and before counting it.
-  inbox.written = 0;
-  inbox.writer = child;
-  send_to(info, 2);
-  BOOST_TEST(inbox.written == 2U);
-  BOOST_TEST(next_value() == 1);
-  BOOST_TEST(next_value() == 2);
+  BOOST_REQUIRE(soft::claim_position(inbox, 0, child));
+  expect_laps(3);
+  BOOST_TEST(!inbox.held[0]);
+  BOOST_TEST(inbox.slots[0].tag > soft::Inbox::kSlots);
 }
 
-BOOST_AUTO_TEST_CASE(an_inbox_that_stays_locked_is_passed_by_over_udp) {
-  map_home().as<soft::ShmSegmentLayout>().inbox.writer = ::getppid();
-  send_to(info, 4);
-  BOOST_TEST(sender_host.completions.all.empty());
-  BOOST_TEST(next_value() == 4);
-  BOOST_TEST(sender_host.completions.all.size() == 1U);
+BOOST_AUTO_TEST_CASE(writers_that_are_stopped_in_the_inbox_block_nobody_and_lose_nothing) {
+  constexpr std::uint8_t kStopped = 16;
+  const soft::Mapping segment = map_home();
+  soft::Inbox& inbox = segment.as<soft::ShmSegmentLayout>().inbox;
+  send_to(info, 0);
+  BOOST_TEST(next_value() == 0);
+  const soft::DatagramHeader header = inbox.slots[0].header;
+  for (std::uint8_t i = 1; i <= kStopped; ++i) {
+    BOOST_REQUIRE(soft::claim_position(inbox, i, ::getpid()));
+    inbox.slots[i].header = header;
+    inbox.slots[i].payload[0] = std::byte{i};
+  }
+  expect_laps(2);
+  // They continue, and what each began comes before anything that it sends next.
+  for (std::uint8_t i = 1; i <= kStopped; ++i) {
+    inbox.slots[i].tag = i + 1U;
+    send_to(info, 100);
+    BOOST_TEST(next_value() == i);
+    BOOST_TEST(next_value() == 100);
+  }
 }
 
 BOOST_AUTO_TEST_CASE(keys_follow_no_pattern_and_do_not_come_back) {

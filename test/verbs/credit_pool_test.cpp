@@ -22,7 +22,7 @@ struct Sender final : CreditAccount {
       allow(sent);
     });
   }
-  void evict() noexcept override { evicted = true; }
+  void on_unresponsive() noexcept override { reported = true; }
   void allow(std::uint32_t total) {
     allowed = total;
     asked = false;
@@ -44,7 +44,7 @@ struct Sender final : CreditAccount {
   std::uint32_t flying = 0;
   bool asked = false;
   bool stopped = false;
-  bool evicted = false;
+  bool reported = false;
 };
 
 struct World {
@@ -143,7 +143,7 @@ BOOST_AUTO_TEST_CASE(a_steady_sender_need_not_ask_twice_and_its_credit_returns_w
   BOOST_TEST(world.delivered == 756U);
 }
 
-BOOST_AUTO_TEST_CASE(a_stopped_sender_holds_half_and_is_evicted_only_with_what_it_holds) {
+BOOST_AUTO_TEST_CASE(a_stopped_sender_holds_half_and_is_reported_only_with_what_it_holds) {
   World world;
   auto& [stopped, busy, idle, late] = world.senders;
   world.post(65);
@@ -162,8 +162,8 @@ BOOST_AUTO_TEST_CASE(a_stopped_sender_holds_half_and_is_evicted_only_with_what_i
   BOOST_TEST(world.stalls == stalls + 1);
 
   world.settle();
-  world.pool.evict_unresponsive();
-  BOOST_TEST((stopped.evicted && !busy.evicted && !idle.evicted && !late.evicted));
+  world.pool.report_unresponsive();
+  BOOST_TEST((stopped.reported && !busy.reported && !idle.reported && !late.reported));
   world.pool.close(stopped);
   world.post(0);
   world.settle();

@@ -137,20 +137,18 @@ BOOST_AUTO_TEST_CASE(a_stopped_sender_leaves_shared_receives_for_others_and_lose
   for (unsigned i = 0; i < kReceives; ++i) expect_success(scene.from_hoarder.receives, 1);
 }
 
-BOOST_AUTO_TEST_CASE(a_stopped_sender_that_starves_the_others_is_broken_after_the_peer_timeout) {
+BOOST_AUTO_TEST_CASE(a_stopped_sender_that_holds_the_last_receive_is_named_and_not_broken) {
   Hoarded scene(1);
-  const auto start = Clock::now();
   const std::string text = diagnostics_of([&] {
     ok(scene.other.send({}, 0));
-    expect_success(scene.from_other.receives, 1);
-    expect_event(scene.from_hoarder.connection, DAT_CONNECTION_EVENT_BROKEN);
+    eventually([] { return lseek(STDERR_FILENO, 0, SEEK_CUR) > 0; });
   });
-  check(Clock::now() - start >= Hoarded::kPeerTimeout, "it was broken early");
-  check(Clock::now() - start < Hoarded::kPeerTimeout + 3s, "it was broken late");
-  expect_words(text, {"shared receives", "DAPL_PEER_TIMEOUT_MS"});
+  expect_words(text, {"may be stopped", "shared receives"});
+  ok(post_shared(scene.queue, {}, 1));
+  expect_success(scene.from_other.receives, 1);
+  expect_quiet(scene.from_hoarder.connection);
   scene.hoarder.resume();
-  scene.hoarder.tell(0U);
-  equal(scene.hoarder.hear<std::uint32_t>(), DAT_CONNECTION_EVENT_BROKEN);
+  expect_success(scene.from_hoarder.receives, 1);
 }
 
 BOOST_AUTO_TEST_CASE(time_for_which_the_receiver_is_held_up_counts_against_no_sender) {

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "scale_costs.hpp"
+#include "scale_load.hpp"
 #include "support/node.hpp"
 #include "support/peer.hpp"
 #include "support/process.hpp"
@@ -319,6 +320,7 @@ void report(const std::string& adapter, int many, int cycles) {
               left.microseconds, left.leaked_descriptors, left.leaked_threads,
               left.grown_bytes / 1024);
   require(left.leaked_descriptors <= 0 && left.leaked_threads <= 0, "the cycles leak");
+  report_load(adapter);
 }
 
 }  // namespace

@@ -25,6 +25,8 @@ struct DeviceState {
   ShmSegment segment{random};
   KeyStore keys{segment, random, host};
   PeerSegmentTable peer_segments;
+  // Peers lately logged as dead, by a hash, so that many connections make one line. Any worker's.
+  std::array<std::atomic<std::uint64_t>, 64> reported_dead{};
 
  private:
   friend class QueuePairNumber;

@@ -96,11 +96,39 @@ void Poller::on_timer() noexcept {
     due.pop_front();
     task.on_alarm();
   }
+  make_patrol();
   // What a task holds back for the sake of its next post goes out on the second poll without one.
   const bool worked = run_tasks();
   if ((run_tasks() || worked) && armed_) interrupt_sleep();
   sweep();
   if (armed_) schedule_sweep();
+}
+
+void Poller::patrol(Patrolled& subject, std::chrono::milliseconds period) noexcept {
+  if (patrolled_.empty()) {
+    next_patrol_ = Clock::now() + period;
+    poll_within(period);
+  }
+  patrolled_.push_back(subject);
+}
+
+void Poller::make_patrol() noexcept {
+  // Each look is a system call or two, and the lock is held.
+  constexpr int kBatch = 64;
+  if (!patrolled_.empty() && Clock::now() >= next_patrol_) {
+    patrol_due_.splice(patrol_due_.end(), patrolled_);
+  }
+  for (int count = 0; count < kBatch && !patrol_due_.empty(); ++count) {
+    Patrolled& subject = patrol_due_.front();
+    patrol_due_.pop_front();
+    subject.on_patrol();
+  }
+  if (!patrol_due_.empty()) {
+    poll_within(kSweepInterval);
+  } else if (!patrolled_.empty()) {
+    const auto left = std::chrono::ceil<std::chrono::microseconds>(next_patrol_ - Clock::now());
+    poll_within(std::max(left, 1us));
+  }
 }
 
 void Poller::schedule_sweep() noexcept {

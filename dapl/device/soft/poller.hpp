@@ -30,6 +30,16 @@ class Watcher {
   ~Watcher() = default;
 };
 
+// Something to look at now and then, for as long as it asks. See Poller::patrol.
+class Patrolled
+    : public boost::intrusive::list_base_hook<AutoHook, boost::intrusive::tag<Patrolled>> {
+ public:
+  virtual void on_patrol() noexcept = 0;
+
+ protected:
+  ~Patrolled() = default;
+};
+
 class alignas(kCacheLine) Task : public boost::intrusive::list_base_hook<AutoHook> {
  public:
   // Does a bounded amount of work, and returns whether there was any.
@@ -100,6 +110,8 @@ class Poller {
   }
   // For a poll, which gives every task its turn anyway. It spares the progress thread a wake-up.
   void postpone_alarms(Clock::time_point now) noexcept;
+  // Calls on_patrol() once, within `period`, which must be the same for all.
+  void patrol(Patrolled& subject, std::chrono::milliseconds period) noexcept;
   // For a task that waits for something that will not wake it.
   void poll_again_later(Task& task) noexcept;
   // The same, but it does not put off the task's rest.
@@ -152,6 +164,7 @@ class Poller {
   void sweep() noexcept;
   void on_timer() noexcept;
   void set_timer(Clock::time_point deadline) noexcept;
+  void make_patrol() noexcept;
   void schedule_sweep() noexcept;
 
   Bell& bell_;
@@ -164,6 +177,11 @@ class Poller {
       Task, boost::intrusive::member_hook<Task, decltype(Task::alarm_hook_), &Task::alarm_hook_>,
       boost::intrusive::constant_time_size<false>>
       alarms_;
+
+  boost::intrusive::list<Patrolled, boost::intrusive::base_hook<Patrolled::list_base_hook>,
+                         boost::intrusive::constant_time_size<false>>
+      patrolled_, patrol_due_;
+  Clock::time_point next_patrol_;
 
   bool armed_ = false;
   bool interrupted_ = false;

@@ -16,6 +16,8 @@ struct Fault {
   // The same for ours, or for the one at `place`.
   DAT_DTO_COMPLETION_STATUS for_us = DAT_DTO_ERR_FLUSHED;
   std::optional<std::uint32_t> place = std::nullopt;
+  // How the peer went, if that was without a word.
+  const char* unannounced = nullptr;
 
   static Fault ours(const char* cause, DAT_DTO_COMPLETION_STATUS status,
                     std::optional<std::uint32_t> place = std::nullopt) {

@@ -52,6 +52,8 @@ struct Header {
   static constexpr std::uint8_t kWantsAck = 8;
   static constexpr std::uint8_t kRendezvous = 16;  // the payload stays in the sender's memory
   static constexpr std::uint8_t kAllFlags = 31;
+  // The value of the ack that ends a stream. Peers that do not know it see a plain ack.
+  static constexpr std::uint32_t kFarewell = 1;
 
   FrameType type;
   std::uint8_t flags;

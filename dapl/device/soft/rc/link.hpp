@@ -141,6 +141,7 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
   [[nodiscard]] bool has_sent_rejection() const {
     return admission_.rejection() != nullptr && !has_frames_due();
   }
+  [[nodiscard]] bool heard_farewell() const { return heard_farewell_; }
   [[nodiscard]] bool receiving_frame() const { return receiving_ != Receiving::head; }
   [[nodiscard]] bool sending_frame() const { return sending_ != Sending::nothing; }
   // Whether transmit() has anything but requests to send.
@@ -206,6 +207,7 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
   std::chrono::milliseconds reservation_term_{25};
   RecvScatter scatter_;
   Frame frame_;
+  bool heard_farewell_ = false;
 };
 
 }  // namespace dapple::device::soft

@@ -108,6 +108,7 @@ void Link::begin_response() noexcept {
 
 void Link::obey_control() noexcept {
   switch (frame_.header.type) {
+    case FrameType::ack: heard_farewell_ = frame_.header.value == Header::kFarewell; break;
     case FrameType::pause: requester_.pause(); break;
     case FrameType::resume: requester_.resume(); break;
     case FrameType::rewind:

@@ -30,7 +30,8 @@ cm::QpInfo RcQueuePair::info() const {
   ShmAddress shm_address = context_.shm_address();
   if (!accepting_ || offered_) shm_address.channel_nonce = nonce_;
   if (offered_) shm_address.channel_number = static_cast<std::uint32_t>(offered_->channel_number());
-  shm_address.features |= ShmAddress::kCredits;
+  shm_address.features = ShmAddress::kCredits | ShmAddress::kSaysFarewell;
+  shm_address.pid = static_cast<std::uint32_t>(context_.segment.pid());
   shm_address.store(info);
   return info;
 }
@@ -38,6 +39,8 @@ cm::QpInfo RcQueuePair::info() const {
 void RcQueuePair::to_rtr(const cm::Path& path) {
   peer_address_ = path.remote_address;
   const ShmAddress shm_address = ShmAddress::of(path.remote);
+  peer_node_ = std::bit_cast<std::array<std::uint64_t, 2>>(path.remote.gid)[1];
+  peer_pid_ = shm_address.pid;
   peer_features_ = shm_address.features;
   const bool acceptor = path.role == cm::Role::acceptor;
   if (acceptor) nonce_ = shm_address.channel_nonce;
@@ -192,7 +195,20 @@ void RcQueuePair::on_link_down(const Fault& fault) noexcept {
       log_line(Topic::warning, fault.cause);
     }
   }
+  if (fault.unannounced != nullptr) report_death(fault.unannounced);
   observer_.on_down(fault.cause == nullptr);
+}
+
+void RcQueuePair::report_death(const char* how) noexcept {
+  if ((peer_features_ & ShmAddress::kSaysFarewell) == 0) return;
+  auto& reported = context_.device.reported_dead;
+  if (reported[peer_node_ % reported.size()].exchange(peer_node_) == peer_node_) return;
+  try {
+    log(Topic::warning, "process ", peer_pid_, " at ", dapple::to_string(peer_address_),
+        " went away ", how);
+  } catch (const std::bad_alloc&) {
+    log_line(Topic::warning, "a peer went away");
+  }
 }
 
 std::uint32_t RcQueuePair::pending_requests() noexcept {

@@ -52,6 +52,7 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser {
   void on_drained() noexcept override { observer_.on_drained(); }
   LinkParts parts() { return {context_, requester_, responder_, *this}; }
   void end_accept() noexcept;
+  void report_death(const char* how) noexcept;
 
   std::unique_ptr<Link> link_;
   bool down_ = false;
@@ -64,6 +65,8 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser {
   std::unique_ptr<ShmLink> offered_;  // until the handshake settles on it
   std::uint64_t nonce_;
   Address peer_address_;
+  std::uint64_t peer_node_ = 0;  // half of its adapter's random id
+  std::uint32_t peer_pid_ = 0;
   std::uint8_t peer_features_ = 0;
   std::uint8_t read_depth_in_;
   std::uint8_t read_depth_out_;

@@ -6,13 +6,14 @@
 #include <cerrno>
 
 #include "base/descriptor.hpp"
+#include "base/hang_up.hpp"
 #include "device/soft/rc/fault.hpp"
 
 namespace dapple::device::soft {
 
 // What a socket error means for the connection. It is 0 for a plain end of file.
-inline Fault socket_fault(int error) {
-  if (error == 0 || error == ECONNRESET || error == EPIPE) return {};
+inline Fault socket_fault(int error, bool announced) {
+  if (is_hang_up(error)) return {.unannounced = announced ? nullptr : "without disconnecting"};
   if (error == EFAULT) {
     return Fault::ours("registered memory is no longer mapped", DAT_DTO_ERR_LOCAL_PROTECTION);
   }

@@ -15,6 +15,8 @@ namespace dapple::device::soft {
 struct ShmAddress {
   // On TCP, it understands the two credit frames. See SendCredits.
   static constexpr std::uint8_t kCredits = 2;
+  // On TCP, its last frame says that it is closing on purpose. See Header::kFarewell.
+  static constexpr std::uint8_t kSaysFarewell = 1;
 
   std::uint8_t layout_version;  // 0: shared memory is not on offer
   std::uint8_t features;

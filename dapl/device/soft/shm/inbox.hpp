@@ -1,43 +1,83 @@
-// Writing to a peer's inbox, which other processes write to as well.
+// An inbox has many writers and one reader, and no lock, since a writer may be stopped anywhere.
+//
+// A writer claims the next position, fills its slot and publishes the tag. When others are waiting
+// behind a position that is claimed but not published, the reader passes it and marks the slot as
+// held. Writers leave a held slot alone, and the reader takes its datagram whenever that appears.
 #pragma once
+
+#include <boost/container/static_vector.hpp>
+#include <optional>
 
 #include "device/soft/shm/peer.hpp"
 #include "device/soft/tuning.hpp"
 
 namespace dapple::device::soft {
 
-// Takes the writers' lock, from a dead holder if need be. It never waits long, since the holder
-// may be stopped.
-bool contend_for_inbox(Inbox& inbox, pid_t self) noexcept;
+// False if the position is another writer's. A `writer` of 0 leaves the slot unused for this lap.
+[[gnu::always_inline]] inline bool claim_position(Inbox& inbox, std::uint64_t position,
+                                                  pid_t writer) noexcept {
+  std::atomic<Inbox::Claim>& claim = inbox.claims[position % Inbox::kSlots];
+  Inbox::Claim last = claim.load(std::memory_order_relaxed);
+  return last.laps == Inbox::lap_of(position) &&
+         claim.compare_exchange_strong(last, {last.laps + 1, writer}, std::memory_order_relaxed);
+}
 
-// Has `fill` write the next slot, and publishes it. False if the inbox is full or locked.
+// Claims the first usable position from `position` on. Empty if the inbox is full.
+std::optional<std::uint64_t> search_inbox(Inbox& inbox, std::uint64_t position,
+                                          pid_t self) noexcept;
+
+// Has `fill` write the next slot, and publishes it. False if the inbox is full.
 template <typename Fill>
 [[gnu::always_inline]] inline bool put_in_inbox(const ShmPeer& to, pid_t self, Fill fill) noexcept {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   Inbox& inbox = to.inbox();
-  // The line is on its way while the lock is taken.
-  prefetch_for_write(&inbox.slots[inbox.written.load(kRelaxed) % Inbox::kSlots]);
-  std::int32_t nobody = 0;
-  if (!inbox.writer.compare_exchange_strong(nobody, self, std::memory_order_acquire) &&
-      !contend_for_inbox(inbox, self)) [[unlikely]] {
-    return false;
+  std::uint64_t position = inbox.written.load(kRelaxed);
+  // The line is on its way while the claim is made.
+  prefetch_for_write(&inbox.slots[position % Inbox::kSlots]);
+  if (position - inbox.taken_seen.load(std::memory_order_acquire) >= Inbox::kSlots ||
+      inbox.held[position % Inbox::kSlots].load(std::memory_order_acquire) ||
+      !claim_position(inbox, position, self)) [[unlikely]] {
+    const std::optional<std::uint64_t> found = search_inbox(inbox, position, self);
+    if (!found) {
+      to.ring_if(inbox.resting, inbox.bell_address);
+      return false;
+    }
+    position = *found;
   }
-  const std::uint64_t written = inbox.written.load(kRelaxed);
-  if (written - inbox.taken_seen.load(kRelaxed) >= Inbox::kSlots) [[unlikely]] {
-    inbox.taken_seen.store(inbox.taken.load(std::memory_order_acquire), kRelaxed);
-  }
-  const bool room = written - inbox.taken_seen.load(kRelaxed) < Inbox::kSlots;
-  if (room) [[likely]] {
-    Inbox::Slot& slot = inbox.slots[written % Inbox::kSlots];
-    fill(slot);
-    slot.tag.store(written + 1, std::memory_order_release);
-    inbox.written.store(written + 1, kRelaxed);
-    // For a stream, and so that the page's translation is at hand.
-    prefetch_for_write(&inbox.slots[(written + 4) % Inbox::kSlots]);
-  }
-  inbox.writer.store(0, std::memory_order_release);
+  inbox.written.store(position + 1, kRelaxed);
+  Inbox::Slot& slot = inbox.slots[position % Inbox::kSlots];
+  fill(slot);
+  slot.tag.store(position + 1, std::memory_order_release);
+  // For a stream, and so that the page's translation is at hand.
+  prefetch_for_write(&inbox.slots[(position + 4) % Inbox::kSlots]);
   to.ring_if(inbox.resting, inbox.bell_address);
-  return room;
+  return true;
 }
+
+// The reader's record of the positions that it passed before they were published.
+class HeldSlots {
+ public:
+  explicit HeldSlots(Inbox& inbox) : inbox_(inbox) {}
+
+  [[nodiscard]] bool empty() const { return held_.empty(); }
+  // For the reader's next position, found unpublished. Returns whether to go on past it.
+  bool pass(std::uint64_t position) noexcept;
+  // The oldest that has been published since, or null. It must be taken before any later position,
+  // which may be from the same writer.
+  [[nodiscard]] const Inbox::Slot* published() const noexcept;
+  void release(const Inbox::Slot& slot) noexcept;
+
+ private:
+  struct Held {
+    std::uint64_t position;
+    pid_t writer;
+  };
+
+  [[nodiscard]] bool is_published(const Held& held) const noexcept;
+  [[nodiscard]] const Held* find(const Inbox::Slot& slot) const noexcept;
+
+  Inbox& inbox_;
+  boost::container::static_vector<Held, Inbox::kSlots> held_;
+};
 
 }  // namespace dapple::device::soft

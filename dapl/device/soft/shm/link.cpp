@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include "base/silence.hpp"
 #include "device/soft/rc/socket_end.hpp"
 
 namespace dapple::device::soft {
@@ -38,6 +39,10 @@ void ShmLink::start(Descriptor socket) {
   channel_.close_descriptor();
   memory_.set_peer_zone(theirs_.zone.load());
   socket_ = std::move(socket);
+  // The peer is on this host, so nothing that befalls the network says anything about it.
+  const int off = 0;
+  ::setsockopt(socket_.get(), SOL_SOCKET, SO_KEEPALIVE, &off, sizeof off);
+  clear_user_timeout(socket_.get());
   poller.watch_end(socket_.get(), *this);
   poller.enrol(QueuePairNumber::index_of(responder_.qpn()), *this);
   peer_->add_death_listener(*this);
@@ -80,6 +85,8 @@ void ShmLink::rest() noexcept {
                        receiving_frame() || !admission().open();
   ours_.wants_acks.store(waiting ? 1 : 0, std::memory_order_relaxed);
   raise_flag(ours_.resting, rests_);
+  // The socket usually tells first, but not once its address has left the interface.
+  if (theirs_.ending.load() != 0) note_peer_end();
 }
 
 void ShmLink::trim() noexcept {
@@ -129,8 +136,10 @@ void ShmLink::finish_after_peer() noexcept {
   collect_acks();
   collect_claims();
   const std::uint32_t ending = theirs_.ending.load();
+  // An acceptor that leaves in the handshake closes its socket before it marks the channel.
+  const bool died = ending == 0 && (peer_->known_dead() || peer_->vanished());
   fail((ending & ChannelEnd::kFailed) != 0 ? Fault::reported(ending & ChannelEnd::kStatusMask)
-                                           : socket_fault(*peer_end_));
+                                           : socket_fault(*peer_end_, !died));
 }
 
 void ShmLink::close(const Fault& fault) noexcept {
@@ -145,6 +154,7 @@ void ShmLink::close(const Fault& fault) noexcept {
                      std::memory_order_seq_cst);
   memory_.await_departure(false);
   if (!socket_) return;
+  if (!peer_end_) notify();
   context_.poller.withdraw(QueuePairNumber::index_of(responder_.qpn()));
   context_.poller.unwatch_end(socket_.get());
   end_socket(std::move(socket_), peer_end_.has_value());

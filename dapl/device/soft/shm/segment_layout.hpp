@@ -110,17 +110,29 @@ struct Inbox {
     std::array<std::byte, kMaxDatagram> payload;
   };
 
+  // Who took a slot last.
+  struct alignas(std::uint64_t) Claim {
+    std::uint32_t laps;   // how often it has been claimed
+    std::int32_t writer;  // a process id
+  };
+  static std::uint32_t lap_of(std::uint64_t position) {
+    return static_cast<std::uint32_t>(position / kSlots);
+  }
+
   static constexpr std::uint32_t kBellIndex = 0;
 
   alignas(kCacheLine) std::atomic<std::uint32_t> open;  // the slots have memory behind them
   std::atomic<std::uint32_t> resting;                   // the next writer must ring the bell
   std::uint32_t bell_address;
-  alignas(2 * kCacheLine) std::atomic<std::int32_t> writer;  // the lock: its holder's process id
-  std::atomic<std::uint64_t> written;
+  // Where to start looking: every position before it is claimed.
+  alignas(2 * kCacheLine) std::atomic<std::uint64_t> written;
   std::atomic<std::uint64_t> taken_seen;  // spares writers a look at `taken`
   alignas(2 * kCacheLine) std::atomic<std::uint64_t> taken;
+  alignas(2 * kCacheLine) std::array<std::atomic<Claim>, kSlots> claims;
+  std::array<std::atomic<bool>, kSlots> held;  // by a writer that the reader has passed
   alignas(2 * kCacheLine) std::array<Slot, kSlots> slots;
 };
+static_assert(std::atomic<Inbox::Claim>::is_always_lock_free);
 
 // Keys are slot numbers under a random tag, scrambled so that none can be derived from another.
 struct KeyCipher {
@@ -187,7 +199,7 @@ static_assert(kLayoutVersion == 4 && offsetof(ShmSegmentLayout, id) == 16 &&
                   offsetof(ShmSegmentLayout, cipher) == 32 &&
                   offsetof(ShmSegmentLayout, key_count) == 40 &&
                   offsetof(ShmSegmentLayout, bells) == 128 && sizeof(Bell) == 16'640 &&
-                  offsetof(ShmSegmentLayout, inbox) == 133'248 && offsetof(Inbox, slots) == 384 &&
+                  offsetof(ShmSegmentLayout, inbox) == 133'248 && offsetof(Inbox, slots) == 4992 &&
                   sizeof(Inbox::Slot) == 4160 && sizeof(MrEntry) == 56 &&
                   kKeysOffset == 35 * kMappingUnit && kBlocksOffset == 291 * kMappingUnit,
               "a new layout needs a new version");

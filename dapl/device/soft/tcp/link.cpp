@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include <climits>
+
 #include "base/checkers.hpp"
 #include "device/soft/raw_calls.hpp"
 #include "device/soft/rc/socket_end.hpp"
@@ -50,6 +52,9 @@ TcpLink::TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer,
   context_.poller.watch_socket(socket_.get(), *this);
   watched_ = true;
   if (with_credits) enable_credits();
+  clear_user_timeout(socket_.get());
+  // The handshake's last message may still be on its way.
+  context_.poller.patrol(*this, silence_.period());
   tune_for_data(socket_, same_host(peer, context_.address));
   context_.poller.set_reads_socket(*this, true);
 }
@@ -237,7 +242,23 @@ std::size_t TcpLink::read_socket(iovec* vectors, std::size_t count) noexcept {
 
 void TcpLink::on_socket_error(int error) noexcept {
   stop_watching();
-  fail(socket_fault(error));
+  Fault fault = socket_fault(error, heard_farewell());
+  // An abrupt disconnect has no way to say so there.
+  if (fault.unannounced != nullptr && receiving_frame()) {
+    fault.unannounced = "in the middle of a message";
+  }
+  fail(fault);
+}
+
+void TcpLink::on_patrol() noexcept {
+  if (state().closed()) return;
+  const SilenceCheck::Verdict verdict = silence_.look(socket_.get());
+  if (verdict == SilenceCheck::Verdict::waiting) {
+    context_.poller.patrol(*this, silence_.period());
+  } else if (verdict == SilenceCheck::Verdict::silent) {
+    on_socket_error(ETIMEDOUT);
+    settle();
+  }
 }
 
 bool TcpLink::write(Outgoing& frame, std::uint32_t budget) noexcept {
@@ -287,6 +308,7 @@ bool TcpLink::flush() noexcept {
 
 std::size_t TcpLink::write_socket(iovec* vectors, std::size_t count, int flags) noexcept {
   if (write_error_ != 0) return 0;
+  if (!Patrolled::is_linked()) context_.poller.patrol(*this, silence_.period());
   msghdr message{};
   message.msg_iov = vectors;
   message.msg_iovlen = count;
@@ -307,9 +329,17 @@ void TcpLink::stop_watching() noexcept {
 }
 
 void TcpLink::close(const Fault& fault) noexcept {
-  if (!sending_frame() && !has_sent_rejection() &&
-      (fault.cause != nullptr || acked_ != responder_.done())) {
-    send_control(fault.cause != nullptr ? FrameType::error : FrameType::ack, fault.for_peer);
+  // The last frame must not be turned away only because much is waiting to leave.
+  const int unlimited = INT_MAX;
+  if (watched_) {
+    ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unlimited, sizeof unlimited);
+  }
+  if (watched_ && !sending_frame() && !has_sent_rejection()) {
+    if (fault.cause != nullptr) {
+      send_control(FrameType::error, fault.for_peer);
+    } else {
+      send_control(FrameType::ack, Header::kFarewell);
+    }
     write(outgoing_, kPollBudget);
   }
   flush();

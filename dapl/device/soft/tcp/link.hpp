@@ -3,12 +3,13 @@
 
 #include <memory>
 
+#include "base/silence.hpp"
 #include "device/soft/rc/link.hpp"
 #include "device/soft/tcp/pause_detector.hpp"
 
 namespace dapple::device::soft {
 
-class TcpLink final : public Link, Watcher {
+class TcpLink final : public Link, Watcher, Patrolled {
  public:
   TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer, bool with_credits);
   ~TcpLink() override;
@@ -57,6 +58,7 @@ class TcpLink final : public Link, Watcher {
   [[nodiscard]] bool reports_in_stream() const noexcept override { return true; }
   void close(const Fault& fault) noexcept override;
   void on_descriptor_ready() noexcept override;
+  void on_patrol() noexcept override;
 
   std::size_t read_socket(iovec* vectors, std::size_t count) noexcept;
   std::size_t write_socket(iovec* vectors, std::size_t count, int flags = 0) noexcept;
@@ -79,6 +81,7 @@ class TcpLink final : public Link, Watcher {
   bool watching_for_room_ = false;
   bool posted_since_poll_ = false;
   int write_error_ = 0;
+  SilenceCheck silence_{context_.peer_timeout};
   Clock::time_point last_post_;
   // Only from one of the peer's RDMA operations until the next rest, since it costs each poll a
   // reading of the clock.

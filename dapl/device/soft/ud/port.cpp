@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include "device/soft/raw_calls.hpp"
-#include "device/soft/shm/inbox.hpp"
 
 namespace dapple::device::soft {
 namespace {
@@ -49,6 +48,7 @@ DatagramPort::DatagramPort(Context& context)
 }
 
 DatagramPort::~DatagramPort() {
+  overflow_.linger();
   context_.poller.withdraw(Inbox::kBellIndex);
   context_.poller.forget(*this);
   context_.poller.unwatch_socket(socket_.get(), udp_expected_);
@@ -70,21 +70,17 @@ void DatagramPort::expect_udp() noexcept {
   if (!std::exchange(udp_expected_, true)) context_.poller.expect_traffic();
 }
 
-bool DatagramPort::send(Destination& to, const DatagramHeader& header,
+bool DatagramPort::send(const Destination& to, const DatagramHeader& header,
                         const Cursor& payload) noexcept {
-  if (to.peer) {
-    if (to.peer->known_dead()) return true;
-    const auto fill = [&](Inbox::Slot& slot) {
-      slot.header = header;
-      Cursor(payload).gather(slot.payload.data(), payload.remaining());
-    };
-    if (put_in_inbox(*to.peer, context_.segment.pid(), fill)) {
-      to.stuck = false;
-      return true;
-    }
-    if (!to.stuck) return false;
+  if (!to.peer) return send_udp(to.udp_address, header, payload);
+  if (to.peer->known_dead()) return true;
+  const bool overflowed = overflows();
+  const bool sent = overflow_.send(to.peer, header, payload);
+  if (overflows() && !overflowed) {
+    listening_ = false;
+    context_.poller.rouse(*this);
   }
-  return send_udp(to.udp_address, header, payload);
+  return sent;
 }
 
 bool DatagramPort::send_udp(const Address& to, const DatagramHeader& header,
@@ -110,7 +106,9 @@ void DatagramPort::on_descriptor_ready() noexcept {
 
 bool DatagramPort::progress() noexcept {
   if (!listening_) return progress_fully();
-  return next_slot_->tag.load(std::memory_order_acquire) == taken_ + 1 && take_lone_datagram();
+  if (next_slot_->tag.load(std::memory_order_acquire) == taken_ + 1) return take_lone_datagram();
+  listening_ = --polls_until_gap_check_ != 0;
+  return false;
 }
 
 // A look past a lone datagram would cost it a cache miss, so batches start only in a stream.
@@ -124,9 +122,14 @@ bool DatagramPort::take_lone_datagram() noexcept {
 
 // Returns whether to go on: the consumer gets a chance to post more before anything is dropped.
 inline bool DatagramPort::take(const Inbox::Slot& slot) noexcept {
+  ++taken_;
+  polls_until_gap_check_ = kPollsPerGapCheck;
+  return deliver(slot);
+}
+
+inline bool DatagramPort::deliver(const Inbox::Slot& slot) const noexcept {
   const DatagramHeader header = slot.header;
   DatagramUser* user = addressee(header);
-  ++taken_;
   return user == nullptr || user->deliver(header, slot.payload.data());
 }
 
@@ -134,17 +137,20 @@ bool DatagramPort::progress_fully() noexcept {
   bool worked = !context_.tcp_only && read_inbox();
   if (readable_ || (udp_busy_ && context_.poller.tries_sockets())) worked |= read_socket();
   streaming_ = worked;
-  if (!blocked_.empty()) [[unlikely]] {
+  if (overflows() || !blocked_.empty()) [[unlikely]] {
+    worked |= overflow_.retry();
     for (auto next = blocked_.begin(); next != blocked_.end();) worked |= (next++)->retry();
-    if (!blocked_.empty()) context_.poller.poll_again_later(*this);
+    if (overflows() || !blocked_.empty()) context_.poller.poll_again_later(*this);
   }
-  listening_ = !worked && !context_.tcp_only && !readable_ && !udp_busy_ && blocked_.empty();
+  listening_ = !worked && !context_.tcp_only && !readable_ && !udp_busy_ && blocked_.empty() &&
+               !overflows() && held_.empty() && polls_until_gap_check_ != 0;
   next_slot_ = &inbox_.slots[taken_ % Inbox::kSlots];
   return worked;
 }
 
 void DatagramPort::rest() noexcept {
-  udp_busy_ = false;
+  udp_busy_ = listening_ = false;
+  polls_until_gap_check_ = 0;
   context_.poller.set_reads_socket(*this, false);
   raise_flag(inbox_.resting, rests_);
 }
@@ -155,6 +161,10 @@ inline DatagramUser* DatagramPort::addressee(const DatagramHeader& header) const
 }
 
 bool DatagramPort::read_inbox() noexcept {
+  if (polls_until_gap_check_ == 0 || !held_.empty()) [[unlikely]] {
+    return read_past_gaps();
+  }
+  --polls_until_gap_check_;
   const std::uint64_t before = taken_;
   const std::uint64_t end = before + (streaming_ ? kDatagramsPerBatch : 1);
   while (taken_ != end) {
@@ -162,6 +172,28 @@ bool DatagramPort::read_inbox() noexcept {
     if (slot.tag.load(std::memory_order_acquire) != taken_ + 1 || !take(slot)) break;
   }
   if (taken_ == before) return false;
+  inbox_.taken.store(taken_, std::memory_order_release);
+  return true;
+}
+
+bool DatagramPort::read_past_gaps() noexcept {
+  polls_until_gap_check_ = kPollsPerGapCheck;
+  unsigned steps = 0;
+  for (bool more = true; more && steps < kDatagramsPerBatch; ++steps) {
+    const Inbox::Slot& slot = inbox_.slots[taken_ % Inbox::kSlots];
+    const bool published = slot.tag.load(std::memory_order_acquire) == taken_ + 1;
+    if (const Inbox::Slot* late = held_.published()) {
+      more = deliver(*late);
+      held_.release(*late);
+    } else if (published) {
+      more = take(slot);
+    } else if (held_.pass(taken_)) {
+      ++taken_;
+    } else {
+      break;
+    }
+  }
+  if (steps == 0) return false;
   inbox_.taken.store(taken_, std::memory_order_release);
   return true;
 }

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "device/soft/context.hpp"
+#include "device/soft/shm/inbox.hpp"
+#include "device/soft/ud/overflow.hpp"
 
 namespace dapple::device::soft {
 
@@ -14,8 +16,6 @@ struct Destination {
   std::shared_ptr<ShmPeer> peer;
   Address udp_address;
   std::uint32_t qkey = 0;
-  // Its inbox has stayed full or locked, so nobody waits for it until it takes a datagram again.
-  bool stuck = false;
 };
 
 // A UD queue pair, as the port sees it.
@@ -43,7 +43,9 @@ class DatagramPort final : public Task, Watcher {
   void retry_later(DatagramUser& user) noexcept;
 
   // False if there is no room just now. A datagram that cannot be sent at all is dropped.
-  bool send(Destination& to, const DatagramHeader& header, const Cursor& payload) noexcept;
+  bool send(const Destination& to, const DatagramHeader& header, const Cursor& payload) noexcept;
+  // Whether some datagrams wait for an inbox, so that a new one must not go straight in.
+  [[nodiscard]] bool overflows() const { return !overflow_.empty(); }
   // From now on datagrams are likely over UDP, so polls look for them.
   void expect_udp() noexcept;
 
@@ -51,6 +53,9 @@ class DatagramPort final : public Task, Watcher {
   void rest() noexcept override;
 
  private:
+  // Looking for a stopped writer takes a cache line from the others, so most polls do not.
+  static constexpr std::uint32_t kPollsPerGapCheck = 1024;
+
   void on_descriptor_ready() noexcept override;
   [[gnu::noinline]] bool send_udp(const Address& to, const DatagramHeader& header,
                                   const Cursor& payload) noexcept;
@@ -58,6 +63,8 @@ class DatagramPort final : public Task, Watcher {
   [[gnu::noinline]] bool take_lone_datagram() noexcept;
   [[gnu::always_inline]] inline bool take(const Inbox::Slot& slot) noexcept;
   bool read_inbox() noexcept;
+  [[gnu::noinline]] bool read_past_gaps() noexcept;
+  [[gnu::always_inline]] inline bool deliver(const Inbox::Slot& slot) const noexcept;
   [[gnu::noinline]] bool read_socket() noexcept;
   [[nodiscard, gnu::always_inline]] inline DatagramUser* addressee(
       const DatagramHeader& header) const noexcept;
@@ -67,7 +74,9 @@ class DatagramPort final : public Task, Watcher {
   std::uint64_t taken_ = 0;
   const Inbox::Slot* next_slot_ = nullptr;
   bool listening_ = false;  // only that slot can make work for a poll
+  std::uint32_t polls_until_gap_check_ = 0;
   std::vector<DatagramUser*> users_;
+  Overflow overflow_{context_.segment.pid()};
   AutoList<DatagramUser> blocked_;
   bool streaming_ = false;  // the last poll found a datagram too
   bool udp_expected_ = false;
@@ -76,6 +85,7 @@ class DatagramPort final : public Task, Watcher {
   std::uint32_t rests_ = 0;
   Descriptor socket_;
   std::uint16_t udp_port_ = 0;
+  HeldSlots held_{inbox_};
 };
 
 }  // namespace dapple::device::soft

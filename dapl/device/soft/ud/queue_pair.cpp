@@ -77,10 +77,7 @@ UdQueuePair::UdQueuePair(Context& context, DatagramPort& port, const QueuePairSp
 }
 
 UdQueuePair::~UdQueuePair() {
-  for (const Waiting& waiting : backlog_) {
-    waiting.destination->stuck = true;
-    send(waiting);
-  }
+  for (const Waiting& waiting : backlog_) send(waiting);
   port_.remove(number_.value());
 }
 
@@ -130,7 +127,7 @@ DAT_RETURN UdQueuePair::post(const Request& request) noexcept {
     copy_small(slot.payload.data(), pointer_to(request.segments->virtual_address), request.length);
     describe(request, slot.header);
   };
-  if (!destination.peer || destination.stuck || request.segment_count != 1 ||
+  if (!destination.peer || port_.overflows() || request.segment_count != 1 ||
       request.length > context_.mtu || down_ || !backlog_.empty() ||
       !put_in_inbox(*destination.peer, context_.segment.pid(), fill)) {
     return post_slowly(request);
@@ -145,7 +142,7 @@ DAT_RETURN UdQueuePair::post_slowly(const Request& request) noexcept {
     complete(ticket_of(request), DAT_DTO_ERR_FLUSHED);
     return DAT_SUCCESS;
   }
-  Destination& destination = *destination_of(request);
+  const Destination& destination = *destination_of(request);
   DatagramHeader header;
   describe(request, header);
   if (!backlog_.empty()) retry();
@@ -159,7 +156,6 @@ DAT_RETURN UdQueuePair::post_slowly(const Request& request) noexcept {
 DAT_RETURN UdQueuePair::add_to_backlog(const Request& request,
                                        const DatagramHeader& header) noexcept {
   if (backlog_.size() >= max_requests_) return kQueueFull;
-  if (backlog_.empty()) waiting_since_ = Clock::now();
   try {
     std::vector<std::byte> payload(request.length);
     Cursor(request.segments, request.length).gather(payload.data(), request.length);
@@ -177,17 +173,10 @@ bool UdQueuePair::send(const Waiting& waiting) noexcept {
 }
 
 bool UdQueuePair::retry() noexcept {
-  using namespace std::chrono_literals;
-  // How long one peer's full inbox may hold up the datagrams for all the others.
-  constexpr auto kPatience = 200ms;
   bool worked = false;
   while (!backlog_.empty()) {
     const Waiting& first = backlog_.front();
-    if (!send(first)) {
-      if (worked) waiting_since_ = Clock::now();
-      if (Clock::now() - waiting_since_ > kPatience) first.destination->stuck = true;
-      return worked;
-    }
+    if (!send(first)) return worked;
     complete(first.ticket, DAT_DTO_SUCCESS);
     backlog_.pop_front();
     worked = true;
@@ -259,7 +248,6 @@ void UdQueuePair::shut_down() noexcept {
   draining_ = false;
   for (; !backlog_.empty(); backlog_.pop_front()) {
     const Waiting& waiting = backlog_.front();
-    waiting.destination->stuck = true;
     complete(waiting.ticket, send(waiting) ? DAT_DTO_SUCCESS : DAT_DTO_ERR_FLUSHED);
   }
   receiver_.flush();

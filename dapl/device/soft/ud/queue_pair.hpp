@@ -74,7 +74,6 @@ class UdQueuePair final : public QueuePair, DatagramUser {
   bool down_ = false;
   bool draining_ = false;
   std::list<Waiting> backlog_;
-  Clock::time_point waiting_since_;
 };
 
 }  // namespace dapple::device::soft

@@ -10,10 +10,13 @@ namespace dapple::device::verbs {
 void ControlSocket::adopt(Descriptor socket) {
   reactor_.watch(socket.get(), *this);
   socket_ = std::move(socket);
+  clear_user_timeout(socket_.get());
+  reactor_.later(*this);
 }
 
 void ControlSocket::send(ControlKind kind, std::uint32_t value, std::uint8_t flags) noexcept {
   if (!socket_) return;
+  reactor_.later(*this);
   const ControlMessage message{.kind = kind, .flags = flags, .value = value};
   const ssize_t count = ::send(socket_.get(), &message, sizeof message, MSG_NOSIGNAL);
   // If the peer is gone, the next read says so.
@@ -30,6 +33,18 @@ void ControlSocket::close() noexcept {
   // A forked child may hold the socket too, and would keep it open.
   ::shutdown(socket_.get(), SHUT_WR);
   socket_ = {};
+}
+
+// Keepalive is off duty until what we sent is acknowledged.
+void ControlSocket::attend() noexcept {
+  if (!socket_) return;
+  const SilenceCheck::Verdict verdict = silence_.look(socket_.get());
+  if (verdict == SilenceCheck::Verdict::waiting) {
+    reactor_.later(*this);
+  } else if (verdict == SilenceCheck::Verdict::silent) {
+    close();
+    observer_.on_socket_closed(false);
+  }
 }
 
 void ControlSocket::on_readable() noexcept {

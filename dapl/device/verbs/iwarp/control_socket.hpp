@@ -3,12 +3,13 @@
 
 #include <cstddef>
 
+#include "base/silence.hpp"
 #include "device/verbs/iwarp/wire.hpp"
 #include "device/verbs/reactor.hpp"
 
 namespace dapple::device::verbs {
 
-class ControlSocket final : private Readable {
+class ControlSocket final : private Readable, private Task {
  public:
   class Observer {
    public:
@@ -20,7 +21,8 @@ class ControlSocket final : private Readable {
     ~Observer() = default;
   };
 
-  ControlSocket(Reactor& reactor, Observer& observer) : reactor_(reactor), observer_(observer) {}
+  ControlSocket(Reactor& reactor, Observer& observer, std::chrono::milliseconds peer_timeout)
+      : reactor_(reactor), observer_(observer), silence_(peer_timeout) {}
   ControlSocket(const ControlSocket&) = delete;
   ControlSocket& operator=(const ControlSocket&) = delete;
   ~ControlSocket() { close(); }
@@ -34,8 +36,11 @@ class ControlSocket final : private Readable {
   void on_readable() noexcept override;
 
  private:
+  void attend() noexcept override;
+
   Reactor& reactor_;
   Observer& observer_;
+  SilenceCheck silence_;
   Descriptor socket_;
   ControlMessage partial_;
   std::size_t filled_ = 0;

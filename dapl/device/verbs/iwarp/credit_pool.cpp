@@ -80,9 +80,9 @@ bool CreditPool::distribute(std::uint32_t receives) noexcept {
   return block_reported_ && !reported;
 }
 
-void CreditPool::evict_unresponsive() noexcept {
+void CreditPool::report_unresponsive() noexcept {
   recalled_.clear_and_dispose([](CreditAccount* account) {
-    if (account->unspent() != 0) account->evict();
+    if (account->unspent() != 0) account->on_unresponsive();
   });
 }
 

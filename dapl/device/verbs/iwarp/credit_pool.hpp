@@ -17,8 +17,8 @@ class CreditAccount {
   // These must not call the pool.
   virtual void send_grant(std::uint32_t total) noexcept = 0;
   virtual void send_recall() noexcept = 0;
-  // The peer may yet use its grants, so only the end of its connection frees them.
-  virtual void evict() noexcept = 0;
+  // It has long left a recall unanswered. It may yet use its grants, so it keeps them.
+  virtual void on_unresponsive() noexcept = 0;
 
  protected:
   ~CreditAccount() = default;
@@ -56,8 +56,8 @@ class CreditPool {
 
   // Peers are waiting for receives, while a recall goes unanswered.
   [[nodiscard]] bool is_blocked() const { return !waiting_.empty() && !recalled_.empty(); }
-  // Evicts every peer that holds receives and has not answered its recall.
-  void evict_unresponsive() noexcept;
+  // Tells, once, each account that holds receives and has not answered its recall.
+  void report_unresponsive() noexcept;
 
  private:
   template <CreditAccount::Hook CreditAccount::*Member>

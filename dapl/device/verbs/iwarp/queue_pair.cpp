@@ -16,7 +16,7 @@ IwarpQueuePair::IwarpQueuePair(ProtectionDomain& pd, IwarpConnector& connector,
                                const QueuePairSpec& spec)
     : QueuePairBase(pd, spec, IwarpRequestQueue::slots_for(pd.port(), spec)),
       connector_(connector),
-      socket_(worker_.reactor(), *this),
+      socket_(worker_.reactor(), *this, port_.settings().peer_timeout),
       requests_(*this, socket_, pd, spec),
       connection_(connector, *this) {
   if (shared_ != nullptr) shared_->attach(hardware()->qp_num, *this);
@@ -155,17 +155,27 @@ void IwarpQueuePair::on_control(const ControlMessage& message) noexcept {
 
 void IwarpQueuePair::on_socket_closed(bool orderly) noexcept {
   if (peer_end_ == PeerEnd::unknown) {
+    // Until it is ready, the peer may leave through its connection manager, with no message of
+    // ours.
+    if (orderly && peer_ready_) warn_of_peer("went away without disconnecting");
     peer_end_ = orderly ? PeerEnd::closed : PeerEnd::silent;
-    connection_.stop_listening();  // a live peer would have said something first
   }
   attend_soon();
 }
 
-void IwarpQueuePair::evict() noexcept {
-  keep_first_cause("recalling shared receives",
-                   "the peer kept other senders waiting for DAPL_PEER_TIMEOUT_MS");
-  if (peer_end_ == PeerEnd::unknown) peer_end_ = PeerEnd::silent;
-  attend_soon();
+void IwarpQueuePair::on_unresponsive() noexcept {
+  warn_of_peer(
+      "may be stopped, and holds shared receives that other senders are waiting for; post more to "
+      "the SRQ");
+}
+
+void IwarpQueuePair::warn_of_peer(const char* news) const noexcept {
+  try {
+    log(Topic::warning, "the peer at ", to_string(remote_address_), " port ",
+        remote_address_.port(), " ", news);
+  } catch (const std::bad_alloc&) {
+    log(Topic::warning, "a peer ", news);
+  }
 }
 
 void IwarpQueuePair::on_async_event(ibv_event_type event) noexcept {

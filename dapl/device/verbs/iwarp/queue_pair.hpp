@@ -63,11 +63,12 @@ class IwarpQueuePair final : public QueuePairBase,
     socket_.send(ControlKind::grant, total);
   }
   void send_recall() noexcept override { socket_.send(ControlKind::recall); }
-  void evict() noexcept override;
+  void on_unresponsive() noexcept override;
   void attend() noexcept override;
 
   [[nodiscard]] IwarpSharedQueue& srq() const { return static_cast<IwarpSharedQueue&>(*shared_); }
   [[nodiscard]] std::uint8_t reads_served() const;
+  void warn_of_peer(const char* news) const noexcept;
   void open_step() noexcept;
   void await_peer_end() noexcept;
   void stop_hardware() noexcept;

@@ -20,7 +20,7 @@ void IwarpSharedQueue::attend() noexcept {
   if (now < recall_deadline_) {
     reactor().later(*this);
   } else {
-    credits_.evict_unresponsive();
+    credits_.report_unresponsive();
   }
 }
 

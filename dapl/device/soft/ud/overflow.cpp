@@ -1,0 +1,94 @@
+#include "device/soft/ud/overflow.hpp"
+
+#include <algorithm>
+
+#include "device/soft/shm/inbox.hpp"
+#include "device/soft/shm/thread_state.hpp"
+#include "device/soft/wait_until.hpp"
+
+namespace dapple::device::soft {
+
+bool Overflow::send(const std::shared_ptr<ShmPeer>& peer, const DatagramHeader& header,
+                    const Cursor& payload) noexcept {
+  constexpr std::size_t kMostBytes = std::size_t{1024} * 1024;
+  const auto fill = [&](Inbox::Slot& slot) {
+    slot.header = header;
+    Cursor(payload).gather(slot.payload.data(), payload.remaining());
+  };
+  const auto found = queues_.find(peer.get());
+  if (found != queues_.end()) advance(found->second);
+  if (found == queues_.end() || found->second.datagrams.empty()) {
+    if (put_in_inbox(*peer, self_, fill)) return true;
+  } else if (found->second.bytes >= kMostBytes) {
+    return found->second.is_stalled();
+  }
+  try {
+    Datagram datagram{header, std::vector<std::byte>(payload.remaining())};
+    Cursor(payload).gather(datagram.payload.data(), payload.remaining());
+    Queue& queue = queues_[peer.get()];
+    if (!queue.peer) queue.taken = peer->inbox().taken.load(std::memory_order_relaxed);
+    queue.peer = peer;
+    queue.datagrams.push_back(std::move(datagram));
+    queue.bytes += sizeof(Datagram) + payload.remaining();
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  return true;
+}
+
+bool Overflow::advance(Queue& queue) const noexcept {
+  // So that one poll stays short.
+  constexpr unsigned kBatch = 64;
+  unsigned moved = 0;
+  for (; moved < kBatch && !queue.datagrams.empty(); ++moved) {
+    const Datagram& first = queue.datagrams.front();
+    const auto fill = [&](Inbox::Slot& slot) {
+      slot.header = first.header;
+      std::ranges::copy(first.payload, slot.payload.begin());
+    };
+    if (!put_in_inbox(*queue.peer, self_, fill)) break;
+    queue.bytes -= sizeof(Datagram) + first.payload.size();
+    queue.datagrams.pop_front();
+  }
+  return moved != 0;
+}
+
+bool Overflow::retry() noexcept {
+  bool worked = false;
+  for (auto next = queues_.begin(); next != queues_.end();) {
+    Queue& queue = next->second;
+    worked |= advance(queue);
+    next = queue.datagrams.empty() || queue.peer->known_dead() ? queues_.erase(next) : ++next;
+  }
+  return worked;
+}
+
+// An adapter's thread empties its inbox whatever the program does. So a peer that takes nothing is
+// waiting for a processor, or is stopped, or is frozen, which /proc does not show.
+bool Overflow::Queue::is_stalled() noexcept {
+  using namespace std::chrono_literals;
+  const Clock::time_point now = Clock::now();
+  // What it takes may all be from other senders.
+  const std::uint64_t taken_now = peer->inbox().taken.load(std::memory_order_relaxed);
+  if (std::exchange(taken, taken_now) != taken_now) {
+    moved_at = checked_at = now;
+    stalled = false;
+  }
+  if (stalled || now - checked_at < 200us) return stalled;
+  checked_at = now;
+  const pid_t pid = peer->pid();
+  stalled = now - moved_at > 1s || is_stopped_or_gone(pid, static_cast<std::uint32_t>(pid));
+  return stalled;
+}
+
+void Overflow::linger() noexcept {
+  using namespace std::chrono_literals;
+  const Clock::time_point deadline = Clock::now() + 200ms;
+  wait_until([&] {
+    retry();
+    return Clock::now() > deadline ||
+           std::ranges::all_of(queues_, [](auto& entry) { return entry.second.is_stalled(); });
+  });
+}
+
+}  // namespace dapple::device::soft
