@@ -92,11 +92,8 @@ class CrowdedAdapter {
     take(pair_.a.requests);
   }
   void poll() { require(!dequeue(pair_.a.receives)); }
-  void wait_on_cno() {
-    DAT_EVD_HANDLE evd = evds_[next() % evds_.size()];
-    trigger(evd);
-    require(dequeue(evd).has_value());
-  }
+  void wait_for_one_evd() { trigger_and_take(evds_.back()); }
+  void wait_for_each_evd() { trigger_and_take(evds_[next() % evds_.size()]); }
   // Every EVD has been reported, and still holds its event.
   void wait_in_vain() {
     for (; reported_ < evds_.size(); ++reported_) trigger(evds_[reported_]);
@@ -116,6 +113,10 @@ class CrowdedAdapter {
     DAT_EVD_HANDLE triggered = nullptr;
     ok(dat_cno_wait(cno_, timeout_of(kPatience), &triggered));
     require(triggered == evd);
+  }
+  void trigger_and_take(DAT_EVD_HANDLE evd) const {
+    trigger(evd);
+    require(dequeue(evd).has_value());
   }
   // This thread drives both ends.
   void take(DAT_EVD_HANDLE evd) const {
@@ -158,7 +159,7 @@ double time_batch(CrowdedAdapter& adapter, Call call) {
 
 std::vector<CallCost> compare_costs(CrowdSize size) {
   // The calls on the CNO leave it changed, so their order matters.
-  const std::array<std::pair<const char*, Call>, 10> calls{{
+  const std::array<std::pair<const char*, Call>, 11> calls{{
       {"register and free", &CrowdedAdapter::register_and_free},
       {"allocate and free", &CrowdedAdapter::allocate_and_free},
       {"bind an RMR", &CrowdedAdapter::bind},
@@ -166,8 +167,9 @@ std::vector<CallCost> compare_costs(CrowdSize size) {
       {"write", &CrowdedAdapter::write},
       {"read to an RMR context", &CrowdedAdapter::read_to_rmr},
       {"poll an empty EVD", &CrowdedAdapter::poll},
-      {"trigger a CNO and wait", &CrowdedAdapter::wait_on_cno},
-      {"wait on a CNO with no news", &CrowdedAdapter::wait_in_vain},
+      {"CNO wait, one EVD active", &CrowdedAdapter::wait_for_one_evd},
+      {"CNO wait, each EVD in turn", &CrowdedAdapter::wait_for_each_evd},
+      {"CNO wait, no news", &CrowdedAdapter::wait_in_vain},
       {"set a CNO's agent", &CrowdedAdapter::set_agent},
   }};
   // Connections with recent traffic are polled for some milliseconds more.

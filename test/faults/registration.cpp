@@ -41,6 +41,8 @@ void play_registrar(const Channel& test) {
     require(ftruncate(file, 1) == 0 && close(file) == 0);
     ok(create(memory.data(), size));
 
+    // A sanitizer may map memory of its own into the hole.
+    if (kSanitized) continue;
     require(munmap(middle, page) == 0);
     fails(create(memory.data(), size), DAT_INVALID_PARAMETER);
     // The node will unmap the whole range, so nothing else may come to lie in it.
@@ -52,7 +54,9 @@ void play_registrar(const Channel& test) {
   ok(create(unused.data(), unused.size()));
   std::vector<unsigned char> resident(unused.size() / page);
   require(mincore(unused.data(), unused.size(), resident.data()) == 0);
-  equal(std::count(resident.begin(), resident.end(), 1), 0);
+  // A huge page of a neighbouring mapping may reach into either end.
+  check(static_cast<std::size_t>(std::ranges::count(resident, 1)) * page <= 4 * kMiB,
+        "unused memory was committed");
 }
 const Role kRegistrar{"registrar", play_registrar};
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstdarg>
 #include <cstring>
 #include <fstream>
 #include <sstream>
@@ -32,7 +33,7 @@ void stop_here() {
 }
 
 // Makes a call on another thread, which stops where the provider writes to `output`, or at its
-// first fallocate or msync if the call asks for that. It goes on when this is destroyed.
+// first fallocate or ioctl if the call asks for that. It goes on when this is destroyed.
 class StoppedCall {
  public:
   explicit StoppedCall(const std::function<DAT_RETURN(void* output)>& call) {
@@ -181,9 +182,13 @@ extern "C" int fallocate(int file, int mode, off_t offset, off_t size) {
   return static_cast<int>(::syscall(SYS_fallocate, file, mode, offset, size));
 }
 
-extern "C" int msync(void* address, std::size_t size, int flags) {
+extern "C" int ioctl(int file, unsigned long request, ...) noexcept {
+  va_list rest;
+  va_start(rest, request);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
   if (std::exchange(stops_in_system_calls, false)) stop_here();
-  return static_cast<int>(::syscall(SYS_msync, address, size, flags));
+  return static_cast<int>(::syscall(SYS_ioctl, file, request, argument));
 }
 
 BOOST_AUTO_TEST_SUITE(isolation)
