@@ -12,7 +12,7 @@
 namespace dapple::test {
 BOOST_AUTO_TEST_SUITE(stops)
 
-constexpr std::size_t kStampWords = 1024;
+constexpr std::size_t kStampWords = 512;
 constexpr std::size_t kStampSize = 8 * kStampWords;
 
 bool is_stamped(const Buffer& buffer, std::uint64_t stamp) {

@@ -7,7 +7,6 @@
 #include <csignal>
 #include <thread>
 
-#include "device/soft/shm/link.hpp"
 #include "soft/rig.hpp"
 #include "support/skips.hpp"
 
@@ -66,7 +65,7 @@ BOOST_FIXTURE_TEST_SUITE(eager, EagerPeers, *with_rseq())
 
 BOOST_AUTO_TEST_CASE(a_poll_places_a_write_of_any_size_and_alignment_exactly) {
   for (const std::uint32_t size :
-       {1U, 2U, 7U, 8U, 9U, 32U, 33U, 47U, 100U, 1024U, 1040U, 4096U, soft::ShmLink::kMaxEager}) {
+       {1U, 2U, 7U, 8U, 9U, 32U, 33U, 47U, 100U, 1024U, 1040U, 4096U, 4352U}) {
     for (const std::uint32_t offset : {64U, 65U, 66U, 68U}) {
       BOOST_TEST_CONTEXT(size << " bytes at " << offset) {
         let_target_poll();
@@ -160,7 +159,7 @@ BOOST_AUTO_TEST_CASE(a_poll_gives_a_completion_before_it_places_the_answer) {
 }
 
 BOOST_AUTO_TEST_CASE(suppressed_writes_never_fill_the_queue_or_the_ring) {
-  for (const std::uint32_t size : {8U, 8000U}) {
+  for (const std::uint32_t size : {8U, 4352U}) {
     let_target_poll();
     for (int i = 1; i <= 5000; ++i) {
       BOOST_REQUIRE(write(0, size, i % 100, DAT_COMPLETION_SUPPRESS_FLAG) == DAT_SUCCESS);

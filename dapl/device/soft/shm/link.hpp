@@ -19,7 +19,7 @@ namespace dapple::device::soft {
 
 class ShmLink final : public Link, Watcher, PeerDeathListener {
  public:
-  // The longest send, write or read that always fits one record.
+  // The longest payload that may travel as one record.
   static constexpr std::uint32_t kMaxEager = RendezvousThreshold::kLeastSize - 1;
   // After a rest, this many polls show that they come from the consumer. Our thread makes fewer.
   static constexpr std::uint8_t kSteadyPolls = 16;

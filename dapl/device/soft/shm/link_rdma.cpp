@@ -19,6 +19,15 @@ Direction direction_of(Opcode opcode) {
   return opcode == Opcode::write ? Direction::write : Direction::read;
 }
 
+// Beyond these sizes, two copies through the ring take longer than one system call.
+bool is_worth_the_ring(const Request& request) {
+  // A page, and the header that an MPI library puts before it.
+  constexpr std::uint32_t kLongestWrite = 4096 + 256;
+  constexpr std::uint32_t kLongestRead = 1024;
+  static_assert(kLongestWrite <= ShmLink::kMaxEager);
+  return request.length - 1 < (request.opcode == Opcode::write ? kLongestWrite : kLongestRead);
+}
+
 std::uint32_t eager_record_size(std::uint32_t length) {
   return static_cast<std::uint32_t>(sizeof(EagerRecord)) + length;
 }
@@ -27,7 +36,7 @@ std::uint32_t eager_record_size(std::uint32_t length) {
 
 // Whatever else is wrong with a request, the direct way finds it without the target.
 inline bool ShmLink::suits_ring(const Request& request) const noexcept {
-  if (request.length - 1 >= kMaxEager || sending_frame() || !peer_->attachable() ||
+  if (!is_worth_the_ring(request) || sending_frame() || !peer_->attachable() ||
       theirs_.polling.load(std::memory_order_relaxed) == 0) {
     return false;
   }
@@ -194,7 +203,7 @@ bool ShmLink::read_eagerly(const Request& request) noexcept {
 // Direct accesses never wake the target's link, so it would never learn that it is being polled.
 void ShmLink::note_direct(const Request& request) noexcept {
   constexpr std::uint32_t kAccessesPerMark = 16;
-  if (request.length > kMaxEager) return;
+  if (!is_worth_the_ring(request)) return;
   policy_.note_direct();
   if (direct_accesses_++ % kAccessesPerMark == 0 &&
       theirs_.polling.load(std::memory_order_relaxed) == 0 &&
