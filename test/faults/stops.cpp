@@ -54,7 +54,7 @@ bool can_attach_to_children() {
   return allowed;
 }
 
-// Most stops catch the target in the middle of copying an earlier write out of the ring.
+// Some stops catch the target in the middle of copying an earlier write out of the ring.
 BOOST_AUTO_TEST_CASE(writes_land_in_a_stopped_target_and_it_undoes_none_when_it_continues,
                      *needs(Need::shared_memory) *
                          skip_unless(can_attach_to_children, "cross-memory attach is forbidden")) {
@@ -73,11 +73,12 @@ BOOST_AUTO_TEST_CASE(writes_land_in_a_stopped_target_and_it_undoes_none_when_it_
   peer.tell(kRounds);
 
   std::uint64_t stamp = 0;
-  const auto post_burst = [&](std::size_t count) {
+  const auto post_burst = [&](std::size_t count, std::size_t stop_at = SIZE_MAX) {
     for (std::size_t i = 0; i < count; ++i) {
       std::fill_n(&sources.word(i * kStampWords), kStampWords, ++stamp);
     }
     for (std::size_t i = 0; i < count; ++i) {
+      if (i == stop_at) kill(peer.pid(), SIGSTOP);
       ok(endpoint.write(sources.part(i * kStampSize, kStampSize), remote, 1,
                         i + 1 == count ? 0 : kSuppress));
     }
@@ -89,7 +90,7 @@ BOOST_AUTO_TEST_CASE(writes_land_in_a_stopped_target_and_it_undoes_none_when_it_
       post_burst(kBurst);
       await_burst();
     }
-    post_burst(1 + random() % kBurst);
+    post_burst(kBurst, kBurst / 2 + random() % (kBurst / 2));
     peer.suspend();
     await_burst();
     post_burst(1 + random() % kBurst);
