@@ -22,7 +22,7 @@ foreach(device rxe0 siw0)
   dapple_guest_test(NAME faults.${device}
     ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1" DAPPLE_TEST_KILLS=14 DAPPLE_TEST_STORM=200
                 DAPPLE_TEST_CYCLES=20 DAPPLE_TEST_CALLS=3000
-    COMMAND ${program} --run_test=deaths,resources,random_calls,suspensions)
+    COMMAND ${program} --run_test=deaths,resources,random_calls,suspensions,flow)
 endforeach()
 # Both cases run on both devices, but each is slow to set up under emulation. Silence is noticed by
 # the same socket on both, and only RoCE recovers from loss without TCP.

@@ -7,10 +7,11 @@
 #include <filesystem>
 #include <map>
 
+#include "support/skips.hpp"
 #include "support/suite.hpp"
 
 namespace dapple::test {
-BOOST_AUTO_TEST_SUITE(flow, *needs(Need::soft_device))
+BOOST_AUTO_TEST_SUITE(flow)
 
 // What all this process's TCP sockets have received.
 std::uint64_t tcp_bytes() {
@@ -25,7 +26,7 @@ std::uint64_t tcp_bytes() {
   return total;
 }
 
-BOOST_AUTO_TEST_CASE(a_slow_receiver_is_sent_each_byte_about_once) {
+BOOST_AUTO_TEST_CASE(a_slow_receiver_is_sent_each_byte_about_once, *needs(Need::soft_device)) {
   constexpr unsigned kMessages = 200;
   for (const std::size_t size : {8 * kKiB, 256 * kKiB}) {
     Pair pair(rc_attributes(kMessages));
@@ -59,7 +60,10 @@ BOOST_AUTO_TEST_CASE(traffic_the_other_way_passes_sends_that_wait_for_credit) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(senders_that_saturate_a_shared_queue_take_turns) {
+bool shares_out_receives() { return traits().soft() || traits().iwarp(); }
+
+BOOST_AUTO_TEST_CASE(senders_that_saturate_a_shared_queue_take_turns,
+                     *skip_unless(shares_out_receives, "the adapter picks the sender")) {
   constexpr unsigned kSenders = 16;
   constexpr unsigned kRounds = 20;
   constexpr unsigned kBacklog = 3 * kRounds;
@@ -96,7 +100,7 @@ void play_lone_sender(const Channel& test) {
 }
 const Role kLoneSender{"lone-sender", play_lone_sender};
 
-BOOST_AUTO_TEST_CASE(a_stopped_sender_keeps_no_receive_from_the_others) {
+BOOST_AUTO_TEST_CASE(a_stopped_sender_keeps_no_receive_from_the_others, *needs(Need::soft_device)) {
   const Node server;
   const Node client;
   DAT_SRQ_HANDLE queue = server.shared_queue();
@@ -138,7 +142,7 @@ void play_hasty_receiver(const Channel& test) {
 }
 const Role kHastyReceiver{"hasty-receiver", play_hasty_receiver};
 
-BOOST_AUTO_TEST_CASE(a_send_whose_receiver_exits_at_once_succeeds) {
+BOOST_AUTO_TEST_CASE(a_send_whose_receiver_exits_at_once_succeeds, *needs(Need::soft_device)) {
   const Node node;
   const Listener listener = node.listen();
   for (int round = 0; round < 10; ++round) {
