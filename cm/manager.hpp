@@ -1,6 +1,6 @@
 // A connection manager, as its user sees it.
 //
-// One lock, the sink's, guards the manager, the queue pairs and the sink. Callers hold it for every
+// One lock, the sink's, guards the manager and the sink. Callers hold it for every
 // Manager method, and the manager's thread holds it for every call into the sink or a queue pair.
 // Unless it says so, no method blocks or calls the sink; the sink may call any other method.
 #pragma once

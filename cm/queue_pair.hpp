@@ -80,6 +80,11 @@ class QueuePair {
   // owns it even if it throws), reports the connection established, and forgets it.
   [[nodiscard]] virtual bool wants_socket() const { return false; }
   virtual void adopt_socket(int /*descriptor*/) {}
+
+  // Keeps posts and polls out, from the ready message until the sink has heard of the connection.
+  // Otherwise a consumer could take the peer's first message and have its answer refused.
+  virtual void lock() noexcept {}
+  virtual void unlock() noexcept {}
 };
 
 // Takes a new UD queue pair through INIT, RTR and RTS.

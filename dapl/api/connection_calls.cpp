@@ -73,6 +73,8 @@ DAT_RETURN ep_disconnect(DAT_EP_HANDLE ep, DAT_CLOSE_FLAGS flags) {
     require(bits(flags) <= DAT_CLOSE_GRACEFUL_FLAG, bad_argument(2));
     // A UD endpoint has nothing to end.
     if (core::RcService* rc = endpoint.rc()) rc->disconnect(bits(flags) == DAT_CLOSE_GRACEFUL_FLAG);
+    // With nothing to drain, a graceful disconnect is over when the call returns.
+    endpoint.adapter().control().catch_up();
   });
 }
 

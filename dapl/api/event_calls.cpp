@@ -72,8 +72,21 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
   }
 }
 
+// A program that has taken a connection's flushed work expects its event right behind.
+[[gnu::cold]] DAT_RETURN dequeue_after_deferred_work(Evd& object, DAT_EVENT& event) noexcept {
+  DAT_EVD_HANDLE evd = object.handle();
+  object.lock().unlock();
+  const DAT_RETURN status = call<Evd>("dat_evd_dequeue", evd, [](Evd& /*object*/) {});
+  if (status != kSuccess) return status;
+  return fast_call<Evd>(evd, [&](Evd& again) { return again.dequeue(event); });
+}
+
 // Ends a dequeue that found nothing. With more processes than cores, the peer may need this one.
-[[gnu::noinline]] DAT_RETURN leave_empty(Evd& object, DAT_RETURN status) noexcept {
+[[gnu::noinline]] DAT_RETURN leave_empty(Evd& object, DAT_EVENT& event,
+                                         DAT_RETURN status) noexcept {
+  if (object.may_be_owed_events()) [[unlikely]] {
+    return dequeue_after_deferred_work(object, event);
+  }
   const bool should_yield = object.note_empty();
   object.lock().unlock();
   if (should_yield) ::sched_yield();
@@ -88,7 +101,7 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
   }
   auto& object = static_cast<Evd&>(*slot.object);
   const DAT_RETURN status = event == nullptr ? bad_argument(2) : object.dequeue(*event);
-  if (DAT_GET_TYPE(status) == DAT_QUEUE_EMPTY) return leave_empty(object, status);
+  if (DAT_GET_TYPE(status) == DAT_QUEUE_EMPTY) return leave_empty(object, *event, status);
   slot.lock.unlock();
   return status;
 }
@@ -107,7 +120,7 @@ DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
     return dequeue_entered(evd, event);
   }
   // Programs compare this answer with the bare type.
-  if (!object->dequeue_completion(*event)) return leave_empty(*object, DAT_QUEUE_EMPTY);
+  if (!object->dequeue_completion(*event)) return leave_empty(*object, *event, DAT_QUEUE_EMPTY);
   slot_of(evd).lock.unlock();
   return kSuccess;
 }

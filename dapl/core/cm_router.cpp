@@ -1,8 +1,8 @@
 #include "core/cm_router.hpp"
-#include "base/unlocked.hpp"
 
 #include <system_error>
 
+#include "base/unlocked.hpp"
 #include "core/sp.hpp"
 
 namespace dapple::core {

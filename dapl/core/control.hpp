@@ -23,12 +23,15 @@ class Control {
   // Drops the control lock until the thread has ended.
   void stop() noexcept;
 
-  // See Object::defer. This alone needs no control lock.
+  // See Object::defer. These two alone need no control lock.
   void defer(Object& object) noexcept;
+  [[nodiscard]] bool has_deferred() const noexcept {
+    return has_deferred_.load(std::memory_order_acquire);
+  }
   void cancel(Object& object) noexcept;
   // Runs what has been deferred, so that a caller sees the effects of what it has polled.
   void catch_up() noexcept {
-    if (has_deferred_.load(std::memory_order_acquire)) run_deferred();
+    if (has_deferred()) run_deferred();
   }
 
   // Has the thread make a call, in order and with no lock, so that it may enter another adapter.

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/log.hpp"
+#include "base/unlocked.hpp"
 
 namespace dapple::core {
 namespace {
@@ -98,8 +99,12 @@ Domains::Domains(Lock& control, device::Device& device)
 }
 
 Domains::~Domains() {
-  const auto wait_out = [](const std::atomic<std::uint32_t>& waiters) {
-    while (waiters.load() != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  const auto wait_out = [this](const std::atomic<std::uint32_t>& waiters) {
+    while (waiters.load() != 0) {
+      // A waiter on its way out may be queued behind another that wants the control lock.
+      const Unlocked unlocked(control_);
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
   };
   wait_out(bystanders_);
   for_each(all(), [&](Domain& domain) { wait_out(domain.waiters_); });
@@ -175,6 +180,16 @@ void Domains::untie_if_unused(Domain& root) noexcept {
     domain.tied_.store(1U << domain.index_, std::memory_order_relaxed);
     domain.lock_.set(*domain.own_lock_);
   });
+}
+
+void Domains::set_bystander(bool& is_bystander, bool wanted) noexcept {
+  if (needs_progress_ || std::exchange(is_bystander, wanted) == wanted) return;
+  if (wanted) {
+    ++bystanders_;
+    visit([](Domain& domain) { domain.progress_.hand_over(); });
+  } else {
+    --bystanders_;
+  }
 }
 
 bool Domains::holds_any() const noexcept {

@@ -142,6 +142,8 @@ class Domains {
   }
   // For a consumer that polls for other events, which may depend on completions that nobody takes.
   void look_for_failures() noexcept;
+  // For an EVD whose consumer may be waiting for such events at any time.
+  void set_bystander(bool& is_bystander, bool wanted) noexcept;
   [[nodiscard]] bool holds_any() const noexcept;
 
   // The rest need no lock.
@@ -175,7 +177,8 @@ class Domains {
   std::atomic<DomainSet> all_{0};
   Domain* datagram_domain_ = nullptr;
 
-  alignas(kCacheLine) std::atomic<std::uint32_t> bystanders_{0};  // waiters that watch no domain
+  // Waiters that watch no domain, and set_bystander's EVDs.
+  alignas(kCacheLine) std::atomic<std::uint32_t> bystanders_{0};
   unsigned next_to_look_at_ = 0;
 };
 

@@ -47,6 +47,7 @@ Evd::~Evd() {
   dismiss_waiter(failure(DAT_ABORT));
   set_cno(nullptr);
   queue_.reset();
+  update_bystander();
   // Nobody can answer a request whose event was never taken.
   for (const QueuedEvent& queued : events_) {
     const DAT_EVENT_NUMBER number = queued.event.event_number;
@@ -63,6 +64,7 @@ void Evd::enter_domain(Domain& domain) {
   if (queue_) return;
   queue_ = domain.worker().create_completion_queue(*this);
   join(domain);
+  update_bystander();
 }
 
 void Evd::on_domain_changed() noexcept {
@@ -79,8 +81,18 @@ void Evd::retune() noexcept {
   const auto others = static_cast<std::uint32_t>(events_.size());
   const bool sees_each = waiter_ != nullptr || triggers_cno() || watched_streams_ != 0;
   notify_above_ = sees_each || others >= length_ ? 0 : length_ - others;
-  if (queue_) domain()->progress().set_prompt(prompt_, triggers_cno() && cno_->needs_prompting());
+  const bool prompt = watched_streams_ != 0 || (triggers_cno() && cno_->needs_prompting());
+  if (queue_) domain()->progress().set_prompt(prompt_, prompt);
 }
+
+// A wait through a CNO, or on an EVD that also takes completions, watches only some domains. Yet
+// the connection that breaks may be in any.
+void Evd::update_bystander() noexcept {
+  const bool wanted = takes(DAT_EVD_CONNECTION_FLAG) && (queue_ || cno_ != nullptr);
+  adapter().domains().set_bystander(is_bystander_, wanted);
+}
+
+bool Evd::has_deferred_work() const noexcept { return adapter().control().has_deferred(); }
 
 void Evd::make_room() noexcept {
   const std::uint32_t capacity = 2 * (mask_ + 1);
@@ -343,6 +355,7 @@ void Evd::set_cno(Cno* cno) noexcept {
   cno_ = cno;
   if (cno_ != nullptr) cno_->attach(*this);
   set_enabled(enabled_);
+  update_bystander();
 }
 
 void Evd::set_enabled(bool enabled) noexcept {

@@ -59,6 +59,10 @@ class alignas(kCacheLine) Evd final : public Object,
     if (std::exchange(taken_when_empty_, taken()) != taken()) own->note_work();
     return own->note_idle();
   }
+  // Whether an event for it may be among the work that waits for the control lock.
+  [[nodiscard]] bool may_be_owed_events() const noexcept {
+    return takes(DAT_EVD_CONNECTION_FLAG | DAT_EVD_ASYNC_FLAG) && queue_ && has_deferred_work();
+  }
   // After DAT_ABORT or DAT_INVALID_STATE, this object may be gone.
   DAT_RETURN wait(DAT_TIMEOUT timeout, DAT_COUNT threshold, DAT_EVENT& event, DAT_COUNT* more);
 
@@ -119,6 +123,8 @@ class alignas(kCacheLine) Evd final : public Object,
   void resume_listeners() noexcept;
   // Brings the fields that the data path reads into line with the rest.
   void retune() noexcept;
+  void update_bystander() noexcept;
+  [[nodiscard]] bool has_deferred_work() const noexcept;
 
   LineArray<device::Completion> storage_;
   std::unique_ptr<device::CompletionQueue> queue_;
@@ -150,6 +156,7 @@ class alignas(kCacheLine) Evd final : public Object,
   bool enabled_ = true;
   bool waitable_ = true;
   bool prompt_ = false;
+  bool is_bystander_ = false;
   bool has_blocked_listener_ = false;
   bool has_listener_to_resume_ = false;
 };

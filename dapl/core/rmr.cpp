@@ -42,6 +42,7 @@ DAT_RMR_CONTEXT Rmr::bind(Lmr* region, const Segment& target, std::uint32_t priv
   require(!endpoint.is_datagram(), bad_handle(DAT_INVALID_HANDLE_EP));
   const DAT_RETURN status = endpoint.rc()->post_bind(bind, key);
   require(status == kSuccess, status);
+  adapter().control().catch_up();
   if (!endpoint.connected()) return key;  // the bind was flushed
   note_unbound();
   if (bind.region != nullptr) {

@@ -1,4 +1,4 @@
-dapple_suite_program(threads_test domains.cpp isolation.cpp lane.cpp waiting.cpp)
+dapple_suite_program(threads_test domains.cpp endings.cpp isolation.cpp lane.cpp waiting.cpp)
 # The provider has to find isolation.cpp's functions ahead of the C library's.
 set_target_properties(threads_test PROPERTIES ENABLE_EXPORTS ON)
 

@@ -8,6 +8,8 @@
 #include <array>
 #include <thread>
 
+#include "base/cancel_state.hpp"
+
 namespace dapple::device::verbs {
 
 Reactor::Reactor()
@@ -80,6 +82,7 @@ bool wait_until(const std::function<bool()>& done, std::chrono::milliseconds lim
   constexpr int kYields = 16;
   if (done()) return true;
   if (limit == std::chrono::milliseconds::zero()) return false;
+  const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
   const auto deadline = std::chrono::steady_clock::now() + limit;
   for (int round = 0;; ++round) {
     const bool last = std::chrono::steady_clock::now() >= deadline;
