@@ -57,13 +57,19 @@ void RcService::on_ended(Connection& connection, const cm::Ended& ended) noexcep
   if (!is_established()) {
     connection.note_failure(endpoint_.adapter(), ended);
     finish(connection.failure_event(ended.reason), true);
-  } else if (ended.reason == cm::Ending::disconnected) {
+  } else if (ended.reason == cm::Ending::disconnected && !has_failed()) {
     endpoint_.adapter().count(DCNT_IA_CM_DREQ_RX);
     delayed_end_ = DAT_CONNECTION_EVENT_DISCONNECTED;
     finish_after_accepts();
   } else {
     finish(DAT_CONNECTION_EVENT_BROKEN);
   }
+}
+
+// Work that fails here ends the peer's side too, and its hang-up can overtake the device's report.
+bool RcService::has_failed() noexcept {
+  endpoint_.queue_pair_->report_failure();
+  return !endpoint_.down_orderly_.value_or(true);
 }
 
 void RcService::disconnect(bool graceful) {

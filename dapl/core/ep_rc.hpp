@@ -61,6 +61,7 @@ class RcService final : public Service {
   [[nodiscard]] bool is_draining() const { return state() == DAT_EP_STATE_DISCONNECT_PENDING; }
   [[nodiscard]] bool is_established() const { return endpoint_.connected() || is_draining(); }
   void set_state(DAT_EP_STATE state) noexcept { endpoint_.set_state(state); }
+  [[nodiscard]] bool has_failed() noexcept;
   void start_draining() noexcept;
   void finish_after_accepts() noexcept;
   // The one way in which a connection, or the attempt at one, ends.

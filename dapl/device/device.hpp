@@ -222,6 +222,8 @@ class alignas(kCacheLine) QueuePair : public cm::QueuePair {
 
   // Comes just before the consumer hears of an RC connection.
   virtual void on_established() noexcept {}
+  // Tells the observer now of any work that has failed, which it would otherwise hear of soon.
+  virtual void report_failure() noexcept {}
   // Asks for on_drained once every request so far has finished, which may be at once.
   virtual void drain() noexcept = 0;
   // Each starts what shut_down, or the destructor, would otherwise wait for a peer over, and is

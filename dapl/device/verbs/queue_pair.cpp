@@ -16,6 +16,13 @@ std::uint8_t usable_read_depth(std::uint8_t asked, int most) {
   return static_cast<std::uint8_t>(std::min(std::max<int>(asked, 1), most));
 }
 
+Completion flushed_receive(std::uint64_t cookie) {
+  Completion completion{};
+  completion.cookie = cookie;
+  completion.status = DAT_DTO_ERR_FLUSHED;
+  return completion;
+}
+
 // It becomes text only inside the log, which copes with a lack of memory.
 struct EndpointName {
   cm::QpType type;
@@ -93,10 +100,7 @@ void QueuePairBase::modify(ibv_qp_attr& change, int mask, std::string_view actio
 DAT_RETURN QueuePairBase::post_receive(const Segment* segments, std::uint32_t count,
                                        std::uint64_t cookie) noexcept {
   if (down_) {
-    Completion flushed{};
-    flushed.cookie = cookie;
-    flushed.status = DAT_DTO_ERR_FLUSHED;
-    report_receive(flushed);
+    report_receive(flushed_receive(cookie));
     return DAT_SUCCESS;
   }
   if (receives_.posted() >= max_receives_) {
@@ -199,12 +203,7 @@ bool QueuePairBase::receives_flushed() noexcept {
 }
 
 void QueuePairBase::flush_remaining_receives() noexcept {
-  receives_.abandon([this](std::uint64_t cookie) {
-    Completion flushed{};
-    flushed.cookie = cookie;
-    flushed.status = DAT_DTO_ERR_FLUSHED;
-    report_receive(flushed);
-  });
+  receives_.abandon([this](std::uint64_t cookie) { report_receive(flushed_receive(cookie)); });
 }
 
 void QueuePairBase::destroy_hardware() noexcept {

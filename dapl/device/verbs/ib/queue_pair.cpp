@@ -171,6 +171,12 @@ std::uint32_t IbQueuePair::pending_requests() noexcept {
   return sends_.pending();
 }
 
+void IbQueuePair::report_failure() noexcept {
+  if (down_) return;
+  poll_cq();
+  if (failed_) attend();
+}
+
 void IbQueuePair::drain() noexcept {
   draining_ = true;
   sends_.report_when_idle();

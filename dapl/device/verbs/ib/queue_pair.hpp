@@ -26,6 +26,7 @@ class IbQueuePair : public QueuePairBase {
     return sends_.post_bind(bind, key);
   }
 
+  void report_failure() noexcept override;
   void drain() noexcept override;
   void shut_down() noexcept override;
   [[nodiscard]] std::uint32_t pending_requests() noexcept override;
