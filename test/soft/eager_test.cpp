@@ -195,6 +195,36 @@ BOOST_AUTO_TEST_CASE(a_write_in_the_ring_never_lands_once_its_region_is_freed) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_send_behind_a_write_that_fails_in_a_recall_is_not_delivered) {
+  let_target_poll();
+  target->post_receive(nullptr, 0, 0);
+  write(0, 8, 1);
+  initiator.post(Opcode::send, host.segment(0, 0));
+  target_host.region.reset();
+  BOOST_REQUIRE(poll_until({&host}, [this] { return initiator.down_orderly.has_value(); }));
+  BOOST_REQUIRE(poll_until({&target_host}, [this] { return target.down_orderly.has_value(); }));
+  BOOST_REQUIRE(host.completions.all.size() == 2U);
+  BOOST_TEST(host.completions.all[0].status == DAT_DTO_ERR_REMOTE_ACCESS);
+  BOOST_TEST(host.completions.all[1].status == DAT_DTO_ERR_FLUSHED);
+  BOOST_REQUIRE(target_host.completions.all.size() == 1U);
+  BOOST_TEST(target_host.completions.all[0].status == DAT_DTO_ERR_FLUSHED);
+}
+
+BOOST_AUTO_TEST_CASE(polls_complete_a_resting_links_write_that_found_the_target_in_mid_copy) {
+  const Tuned plain({});
+  let_target_poll();
+  // A link asks for this when it is trimmed, long after its last poll.
+  BOOST_REQUIRE(poll_until({&host}, [this] { return channel.ours().wants_acks != 0; }));
+  channel.theirs().claim.word = static_cast<std::uint32_t>(::gettid());
+  write(0, 8, 1);
+  BOOST_TEST((target_host.untouched() && succeeded(0)));
+  channel.theirs().claim.word = 0;
+  BOOST_TEST(poll_until({}, [this] {
+    host.poll();
+    return succeeded(1) && holds(0, 8, 1);
+  }));
+}
+
 BOOST_AUTO_TEST_CASE(a_write_that_a_running_target_has_claimed_is_left_to_it) {
   let_target_poll();
   write(0, 8, 1);

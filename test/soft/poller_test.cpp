@@ -14,7 +14,9 @@ struct CountingTask final : rig::soft::Task {
   }
   void rest() noexcept override {}
   void trim() noexcept override { trimmed = true; }
+  void on_alarm() noexcept override { alarmed = true; }
 
+  bool alarmed = false;
   bool busy = false;
   bool trimmed = false;
   unsigned polls = 0;
@@ -45,6 +47,22 @@ BOOST_AUTO_TEST_CASE(an_idle_task_is_not_polled_until_it_is_woken) {
   poller.wake(idle);
   poller.poll();
   BOOST_TEST(idle.polls > 0U);
+}
+
+BOOST_AUTO_TEST_CASE(a_busy_task_cannot_put_off_the_alarm_of_another) {
+  rig::soft::Random random;
+  rig::soft::ShmSegment segment(random);
+  rig::soft::Poller poller(segment, 0);
+  CountingTask waiting;
+  CountingTask active;
+  poller.set_backstop(active);
+  poller.set_backstop(waiting);
+  poller.set_alarm(waiting);
+  poller.postpone_backstops(rig::soft::Clock::now() + std::chrono::hours(1));
+  BOOST_TEST(rig::poll_until({}, [&] {
+    poller.service_control();
+    return waiting.alarmed;
+  }));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -70,10 +70,11 @@ bool Host::guards_intact() const {
 
 bool Host::untouched() const { return all_untouched(memory_); }
 
-Pair::Pair(Host& on, cm::QpType type) : host(on) {
+Pair::Pair(Host& on, cm::QpType type, SharedQueue* shared) : host(on) {
   QueuePairSpec spec;
   spec.worker = host.worker.get();
   spec.type = type;
+  spec.shared_queue = shared;
   spec.owner = this;
   spec.observer = this;
   spec.request_queue = spec.receive_queue = host.queue.get();
@@ -115,8 +116,12 @@ std::optional<soft::Channel> connect(Pair& acceptor, Pair& requester) {
   return channel;
 }
 
-Descriptor connect_to_socket(Pair& pair) {
-  bring_up(pair, cm::Role::requester, {});
+Descriptor connect_to_socket(Pair& pair, std::uint8_t features) {
+  soft::ShmAddress address{};
+  address.features = features;
+  cm::QpInfo remote{};
+  address.store(remote);
+  bring_up(pair, cm::Role::requester, remote);
   const std::array<int, 2> ends = socket_pair();
   pair->adopt_socket(ends[0]);
   return Descriptor(ends[1]);

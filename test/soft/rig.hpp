@@ -94,7 +94,8 @@ class Host {
 
 class Pair final : QueuePairObserver {
  public:
-  explicit Pair(Host& on, dapple::cm::QpType type = dapple::cm::QpType::rc);
+  explicit Pair(Host& on, dapple::cm::QpType type = dapple::cm::QpType::rc,
+                SharedQueue* shared = nullptr);
 
   QueuePair* operator->() const { return queue_pair_.get(); }
   void receive(std::uint32_t offset, std::uint32_t length) const;
@@ -115,8 +116,8 @@ class Pair final : QueuePairObserver {
 // Goes through the handshake. On shared memory it returns a mapping of the channel, as the
 // requester sees it.
 std::optional<soft::Channel> connect(Pair& acceptor, Pair& requester);
-// Gives the pair a socket link, and returns the other end.
-Descriptor connect_to_socket(Pair& pair);
+// Gives the pair a socket link, and returns the other end, which claims ShmAddress's `features`.
+Descriptor connect_to_socket(Pair& pair, std::uint8_t features = 0);
 
 // Polls until the condition holds. False if it has not after many seconds.
 bool poll_until(const std::vector<Host*>& hosts, const std::function<bool()>& condition);

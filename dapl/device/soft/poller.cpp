@@ -90,7 +90,7 @@ void Poller::service_control() noexcept {
 void Poller::on_timer() noexcept {
   std::uint64_t expiries = 0;
   raw::read(timer_.get(), &expiries, sizeof expiries);
-  timer_deadline_ = poll_deadline_ = alarm_deadline_ = Clock::time_point::max();
+  timer_deadline_ = poll_deadline_ = backstop_deadline_ = Clock::time_point::max();
   for (decltype(alarms_) due = std::move(alarms_); !due.empty();) {
     Task& task = due.front();
     due.pop_front();
@@ -144,10 +144,15 @@ void Poller::poll_within(std::chrono::microseconds delay) noexcept {
   if (poll_deadline_ < timer_deadline_) set_timer(poll_deadline_);
 }
 
-void Poller::postpone_alarms(Clock::time_point now) noexcept {
-  if (alarm_deadline_ > now + kAlarmDelay / 2) return;
-  alarm_deadline_ = now + kAlarmDelay;
-  const Clock::time_point deadline = std::min(alarm_deadline_, poll_deadline_);
+void Poller::set_alarm(Task& task) noexcept {
+  if (!task.alarm_hook_.is_linked()) alarms_.push_back(task);
+  poll_within(kAlarmDelay);
+}
+
+void Poller::postpone_backstops(Clock::time_point now) noexcept {
+  if (backstop_deadline_ > now + kAlarmDelay / 2) return;
+  backstop_deadline_ = now + kAlarmDelay;
+  const Clock::time_point deadline = std::min(backstop_deadline_, poll_deadline_);
   if (deadline != timer_deadline_) set_timer(deadline);
 }
 

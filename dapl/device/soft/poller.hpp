@@ -48,7 +48,7 @@ class alignas(kCacheLine) Task : public boost::intrusive::list_base_hook<AutoHoo
   virtual void rest() noexcept = 0;
   // Gives memory back after a long rest.
   virtual void trim() noexcept {}
-  // See Poller::set_alarm.
+  // See Poller::set_alarm and set_backstop.
   virtual void on_alarm() noexcept {}
 
  protected:
@@ -102,14 +102,18 @@ class Poller {
   // Makes sure of a poll within `delay`, whatever the consumer does.
   void poll_within(std::chrono::microseconds delay) noexcept;
   // Calls the task's on_alarm() within about 2 ms, whatever the consumer does.
-  void set_alarm(Task& task) noexcept {
+  void set_alarm(Task& task) noexcept;
+  // The same, but polls may put it off for ever. It is for a task that is awake, and whose
+  // progress() and rest() do the alarm's work too.
+  void set_backstop(Task& task) noexcept {
     if (task.alarm_hook_.is_linked()) return;
     alarms_.push_back(task);
-    if (alarm_deadline_ == Clock::time_point::max()) alarm_deadline_ = Clock::now() + kAlarmDelay;
-    if (alarm_deadline_ < timer_deadline_) set_timer(alarm_deadline_);
+    if (backstop_deadline_ == Clock::time_point::max())
+      backstop_deadline_ = Clock::now() + kAlarmDelay;
+    if (backstop_deadline_ < timer_deadline_) set_timer(backstop_deadline_);
   }
-  // For a poll, which gives every task its turn anyway. It spares the progress thread a wake-up.
-  void postpone_alarms(Clock::time_point now) noexcept;
+  // For a poll. It spares the progress thread a wake-up.
+  void postpone_backstops(Clock::time_point now) noexcept;
   // Calls on_patrol() once, within `period`, which must be the same for all.
   void patrol(Patrolled& subject, std::chrono::milliseconds period) noexcept;
   // For a task that waits for something that will not wake it.
@@ -196,7 +200,7 @@ class Poller {
   Clock::time_point last_sweep_;
   Clock::time_point last_socket_check_;
   Clock::time_point poll_deadline_ = Clock::time_point::max();
-  Clock::time_point alarm_deadline_ = Clock::time_point::max();
+  Clock::time_point backstop_deadline_ = Clock::time_point::max();
   Clock::time_point timer_deadline_ = Clock::time_point::max();  // the earlier of those
 
   Descriptor data_epoll_;

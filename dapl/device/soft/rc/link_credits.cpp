@@ -44,7 +44,9 @@ void Link::on_credit_frame() noexcept {
       request ? grant_.state == Grant::State::none : credits_.receive(header.value);
   if (!credits_.enabled() || !in_turn) return fail(Fault::protocol("the peer misused credits"));
   if (!request) return;
-  grant_ = {Grant::State::asked, header.value};
+  // Every send that had a credit came before this frame, and the answer replaces the peer's count.
+  responder_.release_reserved();
+  grant_ = {Grant::State::asked, std::min<std::uint32_t>(header.value, SendCredits::kMostAsked)};
   grant_credits();
 }
 

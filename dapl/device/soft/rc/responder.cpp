@@ -41,12 +41,8 @@ void Responder::take_receive() noexcept {
   ReceiveQueue& queue = receiver_.queue();
   held_ = queue.front();
   copy_segments(held_segments_.data(), segments_after(queue.front()), held_.segment_count);
-  if (reserved_ != 0) {
-    --reserved_;
-    queue.redeem();
-  }
   queue.lend();
-  queue.pop();
+  pop_receive();
 }
 
 std::optional<Fault> Responder::begin_send(const Header& header) noexcept {

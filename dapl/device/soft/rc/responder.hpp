@@ -26,8 +26,8 @@ class Responder {
 
   // Carries out a send whose payload is all at hand, if nothing stands in the way.
   [[gnu::always_inline]] bool try_deliver(const Header& header, const std::byte* payload) noexcept {
-    ReceiveQueue& queue = receiver_.queue();
-    if (holding_ || queue.available() == 0) return false;
+    const ReceiveQueue& queue = receiver_.queue();
+    if (holding_ || !has_receive()) return false;
     const Receive& receive = queue.front();
     const std::uint32_t length = header.length;
     if (length > receive.capacity || !queue.usable(receive)) return false;
@@ -37,7 +37,7 @@ class Responder {
       scatter(receive, payload, length);
     }
     complete_receive(header, receive.cookie);
-    queue.pop();
+    pop_receive();
     ++done_;
     return true;
   }
@@ -111,6 +111,14 @@ class Responder {
   [[gnu::noinline]] static void scatter(const Receive& receive, const std::byte* payload,
                                         std::uint32_t length) noexcept {
     Cursor(segments_after(receive), length).scatter(payload, length);
+  }
+  [[gnu::always_inline]] void pop_receive() noexcept {
+    ReceiveQueue& queue = receiver_.queue();
+    if (reserved_ != 0) [[unlikely]] {
+      --reserved_;
+      queue.redeem();
+    }
+    queue.pop();
   }
   void take_receive() noexcept;
   std::optional<Fault> begin_send(const Header& header) noexcept;

@@ -29,6 +29,7 @@ class SendCredits {
  public:
   static constexpr std::uint64_t kLeastWindow = std::uint64_t{64} * 1024;
   static constexpr std::uint64_t kPenalty = 16;
+  static constexpr std::uint32_t kMostAsked = 64;
 
   void enable() { mode_ = Mode::optimistic; }
   [[nodiscard]] bool enabled() const { return mode_ != Mode::off; }
@@ -60,7 +61,6 @@ class SendCredits {
   // After admit() has refused: how many credits to ask for, unless we have asked already. To ask
   // for none is to ask for an acknowledgement.
   std::optional<std::uint32_t> ask(const Requester& requester) {
-    constexpr std::uint32_t kMostAsked = 64;
     if (std::exchange(asking_, true)) return std::nullopt;
     return mode_ == Mode::metered ? requester.unsent_sends(kMostAsked) : 0;
   }

@@ -6,13 +6,12 @@
 // An end is written by its owner. Its parts are a pair of cache lines apart, and grouped by how
 // often they change:
 //
-//   0     resting, wants_acks, ending, can_attach, zone, polling, recall,    rarely
-//         watched
-//   128   consumed, done                                                     with each poll
-//   256   claim                                                              with each eager write
-//   384   hazard                                                             with each direct
-//   access 1024  offer                                                              with each
-//   rendezvous
+//   0     resting, wants_acks, ending, can_attach,    rarely
+//         zone, polling, recall, watched
+//   128   consumed, done                              with each poll
+//   256   claim                                       with each eager write
+//   384   hazard                                      with each direct access
+//   1024  offer                                       with each rendezvous
 #pragma once
 
 #include <sys/uio.h>
@@ -78,9 +77,9 @@ static_assert(kLayoutVersion == 4 && sizeof(ChannelEnd) == 1664 &&
               offsetof(ChannelEnd, wants_acks) == 4 && offsetof(ChannelEnd, ending) == 8 &&
               offsetof(ChannelEnd, can_attach) == 12 && offsetof(ChannelEnd, zone) == 16 &&
               offsetof(ChannelEnd, polling) == 20 && offsetof(ChannelEnd, recall) == 24 &&
-              offsetof(ChannelEnd, consumed) == 128 && offsetof(ChannelEnd, done) == 136 &&
-              offsetof(ChannelEnd, claim) == 256 && offsetof(ChannelEnd, hazard) == 384 &&
-              offsetof(ChannelEnd, offer) == 1024);
+              offsetof(ChannelEnd, watched) == 32 && offsetof(ChannelEnd, consumed) == 128 &&
+              offsetof(ChannelEnd, done) == 136 && offsetof(ChannelEnd, claim) == 256 &&
+              offsetof(ChannelEnd, hazard) == 384 && offsetof(ChannelEnd, offer) == 1024);
 static_assert(sizeof(Claim) == 24 && sizeof(AccessHazard) == 520 &&
               offsetof(AccessHazard, vectors) == 8 && sizeof(Offer) == 536 &&
               offsetof(Offer, request) == 12 && offsetof(Offer, destination) == 24);

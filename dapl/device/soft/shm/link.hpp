@@ -47,6 +47,9 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   void on_alarm() noexcept override;
 
  private:
+  static constexpr const char* kUnmapped =
+      "registered memory is no longer mapped, here or at the peer";
+
   // How much a poll does. Looking at the line after a lone message would cost a cache miss before
   // the consumer can answer, so batches start only when two polls in a row find something.
   //
@@ -104,7 +107,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   [[gnu::noinline]] bool poll() noexcept;
   unsigned take_records(unsigned batch) noexcept;
   void take_eager_record() noexcept;
-  [[gnu::always_inline]] inline unsigned take_sends(unsigned taken, unsigned batch) noexcept;
+  [[gnu::always_inline]] inline Record take_sends(unsigned& taken, unsigned batch) noexcept;
   // In a conversation, handing lines back would delay the reply.
   [[nodiscard]] bool may_hand_back(unsigned taken) const {
     return sent_since_receive_ == 0 || taken != 0;

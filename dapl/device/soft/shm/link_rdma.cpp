@@ -81,7 +81,7 @@ inline void ShmLink::write_eagerly(const Request& request) noexcept {
     await_pickup(0);
   } else if (requester_.eager() == 1) {
     context_.poller.wake(*this);
-    context_.poller.set_alarm(*this);
+    context_.poller.set_backstop(*this);
   } else {
     take_eager_record();
   }
@@ -234,7 +234,7 @@ bool ShmLink::watch_pickup() noexcept {
   const std::uint32_t before = requester_.eager();
   const Clock::time_point now = Clock::now();
   policy_.note_poll(now, before != 0);
-  context_.poller.postpone_alarms(now);
+  context_.poller.postpone_backstops(now);
   if (before == 0 || state().failed()) return false;
   const std::chrono::nanoseconds waited = pickup_timer_.waited(oldest_eager(), now);
   if (waited == std::chrono::nanoseconds::zero()) return false;
@@ -279,14 +279,17 @@ void ShmLink::recall() noexcept {
       if (result != AccessResult::done) break;
       ++landed;
     }
-    // Nothing may land after a write that has failed.
+    // Nothing may land after a write that has failed, so the target then stays shut out. It waits
+    // at that record until it sees the link end.
     const bool fatal = result == AccessResult::denied || result == AccessResult::unmapped;
-    recaller_.unlock(first + (fatal ? count : landed));
+    if (!fatal) recaller_.unlock(first + landed);
   }
   notify();
   requester_.acknowledge_eager(landed);
   on_failed_access(result);
-  if (landed != count) context_.poller.set_alarm(*this);
+  if (landed == count) return;
+  context_.poller.wake(*this);
+  context_.poller.set_alarm(*this);
 }
 
 Link::Route ShmLink::route_rdma(const Work& work, std::uint32_t& budget) noexcept {
@@ -328,8 +331,7 @@ void ShmLink::on_failed_access(AccessResult result) noexcept {
   if (result == AccessResult::denied) {
     fail(Fault::reported(DAT_DTO_ERR_REMOTE_ACCESS));
   } else if (result == AccessResult::unmapped) {
-    fail(Fault::ours("registered memory is no longer mapped, here or at the peer",
-                     DAT_DTO_ERR_REMOTE_RESPONDER));
+    fail(Fault::ours(kUnmapped, DAT_DTO_ERR_REMOTE_RESPONDER));
   } else if (result == AccessResult::ended) {
     note_peer_end();
   }

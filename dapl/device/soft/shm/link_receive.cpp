@@ -75,9 +75,8 @@ bool ShmLink::poll() noexcept {
 unsigned ShmLink::take_records(unsigned batch) noexcept {
   unsigned taken = 0;
   while (at_record_start()) {
-    if (admission().open()) taken = take_sends(taken, batch);
-    if (taken == batch || state().failed()) return taken;
-    const Record record = reader_.front();
+    const Record record = admission().open() ? take_sends(taken, batch) : reader_.front();
+    if (state().failed()) return taken;
     if (record.empty()) {
       if (reader_.corrupt()) break;
       return taken;
@@ -98,11 +97,13 @@ unsigned ShmLink::take_records(unsigned batch) noexcept {
   return 1;
 }
 
-// Goes on with a batch for as long as the records are sends that have a receive.
-inline unsigned ShmLink::take_sends(unsigned taken, unsigned batch) noexcept {
+// Goes on with a batch for as long as the records are sends that have a receive. Returns the
+// record that stopped it, if one did.
+inline Record ShmLink::take_sends(unsigned& taken, unsigned batch) noexcept {
   constexpr std::uint8_t kPlain = Header::kImmediate | Header::kSolicited | Header::kWantsAck;
   const bool backlogged = pace_ == Pace::backlogged;
   std::uint8_t flags = 0;
+  Record other;
   for (; taken != batch; ++taken) {
     const Record record = reader_.front();
     if (record.empty()) break;
@@ -111,6 +112,7 @@ inline unsigned ShmLink::take_sends(unsigned taken, unsigned batch) noexcept {
     if (header.type != FrameType::send || (header.flags & ~kPlain) != 0 ||
         std::uint64_t{header.length} + sizeof header != record.size() ||
         !responder_.try_deliver(header, record.data() + sizeof header)) {
+      other = record;
       break;
     }
     reader_.pop(record, may_hand_back(taken));
@@ -118,7 +120,7 @@ inline unsigned ShmLink::take_sends(unsigned taken, unsigned batch) noexcept {
     if (backlogged) reader_.prefetch_ahead();
   }
   report_.flags |= flags;
-  return taken;
+  return other;
 }
 
 // On an adapter, a request completes well before the peer's answer to it arrives. MPI libraries
@@ -249,8 +251,7 @@ bool ShmLink::fill_by_rendezvous(RecvScatter& scatter, bool first) noexcept {
     note_peer_end();
     return false;
   } else {
-    fail({"registered memory is no longer mapped, here or at the peer",
-          DAT_DTO_ERR_REMOTE_RESPONDER});
+    fail({kUnmapped, DAT_DTO_ERR_REMOTE_RESPONDER});
   }
   return true;
 }

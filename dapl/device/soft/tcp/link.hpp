@@ -52,8 +52,9 @@ class TcpLink final : public Link, Watcher, Patrolled {
   bool fill(RecvScatter& scatter) noexcept override;
   bool write(Outgoing& frame, std::uint32_t budget) noexcept override;
   void on_request_done(const Header& header) noexcept override;
+  // A request that has not been sent may be waiting for a credit.
   [[nodiscard]] bool needs_inbound() const noexcept override {
-    return requester_.has_unacknowledged();
+    return requester_.outstanding() != 0;
   }
   [[nodiscard]] bool reports_in_stream() const noexcept override { return true; }
   void close(const Fault& fault) noexcept override;
