@@ -83,8 +83,8 @@ class QueuePair {
 
   // Keeps posts and polls out, from the ready message until the sink has heard of the connection.
   // Otherwise a consumer could take the peer's first message and have its answer refused.
-  virtual void lock() noexcept {}
-  virtual void unlock() noexcept {}
+  virtual void hold_data_path() noexcept {}
+  virtual void release_data_path() noexcept {}
 };
 
 // Takes a new UD queue pair through INIT, RTR and RTS.

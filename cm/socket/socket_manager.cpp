@@ -174,7 +174,9 @@ void SocketManager::await(CmId& connection, Interest interest) {
 void SocketManager::establish(CmId& connection) {
   Handshake& handshake = connection.setup->handshake;
   QueuePair& queue_pair = *handshake.queue_pair();
-  const std::lock_guard until_reported(queue_pair);
+  queue_pair.hold_data_path();
+  const auto release = [](QueuePair* held) { held->release_data_path(); };
+  const std::unique_ptr<QueuePair, decltype(release)> until_reported(&queue_pair);
   const ConnectionId id = connection.id;
   const bool datagram = handshake.path().remote.type == QpType::ud;
   const bool peer_has_left = handshake.peer_has_left();

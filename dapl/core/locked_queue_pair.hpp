@@ -28,8 +28,8 @@ class LockedQueuePair final : public cm::QueuePair {
   void on_ready(std::uint32_t word) override { locked()->on_ready(word); }
   [[nodiscard]] bool wants_socket() const override { return locked()->wants_socket(); }
   void adopt_socket(int descriptor) override { locked()->adopt_socket(descriptor); }
-  void lock() noexcept override { endpoint_.domain()->lock(); }
-  void unlock() noexcept override { endpoint_.domain()->unlock(); }
+  void hold_data_path() noexcept override { endpoint_.domain()->lock(); }
+  void release_data_path() noexcept override { endpoint_.domain()->unlock(); }
 
  private:
   // Holds the domain until the end of the expression.
