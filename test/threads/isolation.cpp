@@ -286,7 +286,9 @@ BOOST_AUTO_TEST_CASE(closing_waits_for_an_allocation, *needs(Need::soft_device))
   ok(closed.get());
 }
 
-BOOST_AUTO_TEST_CASE(no_cache_line_is_written_from_two_domains, *needs(Need::plain_build)) {
+// On verbs, rdma-core's objects and the requests that iWARP holds back lie where malloc puts them.
+BOOST_AUTO_TEST_CASE(no_cache_line_is_written_from_two_domains,
+                     *needs(Need::plain_build) * needs(Need::soft_device)) {
   Site site;
   const Lane one(site);
   const Lane other(site);
