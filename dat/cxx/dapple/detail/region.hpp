@@ -73,10 +73,11 @@ class Region {
   }
 
   void allocate_from(const Device& device, std::size_t size) {
-    constexpr const char* kAction = "allocate with dapple_mem_alloc";
-    if (!device.announces(DAPPLE_ATTR_ALLOCATOR)) fail(not_supported(), kAction);
+    if (!device.announces(DAPPLE_ATTR_ALLOCATOR)) {
+      fail(not_supported(), "allocate on an adapter that has no dapple_mem_alloc");
+    }
     void* start = nullptr;
-    check(dapple_mem_alloc(device.ia(), size, &start), kAction);
+    check(dapple_mem_alloc(device.ia(), size, &start), "allocate with dapple_mem_alloc");
     owned_ = {start, Free{device.ia()}};
     bytes_ = {static_cast<std::byte*>(start), size};
   }
