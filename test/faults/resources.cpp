@@ -241,6 +241,8 @@ const Role kSmallFiles{
       void* memory = nullptr;
       fails(dapple_mem_alloc(node.ia, kMiB, &memory), DAT_INSUFFICIENT_RESOURCES);
       check(diagnostics.take().find("ulimit -f") != std::string::npos, "no remedy was named");
+      // Under gcov, the exit writes files.
+      set_soft_limit(RLIMIT_FSIZE, 16 * kMiB);
     }};
 
 const Role kNoLockedMemory{

@@ -19,6 +19,8 @@ set(dtest_and_dtestx "^dtestx?-")
 set(without_ud "^(dtest-|dtestx-rc|dtestcm-[pw]|dtestsrq-[om]|dapltest|limit)")
 # Stock's provider fails UD on RoCE, and dtestsrq with more than one connection.
 set(stock_passes "^(dtest-|dtestx-rc|dtestcm-[pw]|dtestsrq-one|dapltest)")
+# As a server it can also report a disconnect before a later ESTABLISHED, which dtestcm rejects.
+string(REPLACE "dtestcm-[pw]|" "" stock_serves "${stock_passes}")
 
 set(shm "soft 1 netdev=lo")
 stock_test(shm --expect 30 "${libdir}" "${shm}")
@@ -32,6 +34,6 @@ set(rxe --host 192.0.2.1 "${libdir}" "rxe0 1")
 stock_guest_test(rxe --expect 30 ${rxe})
 stock_guest_test(rxe-debian-registry --expect 2 --debian-registry ${rxe} "^(dtest-wait|dtestx-ud-8)")
 stock_guest_test(rxe-functional --expect 6 ${rxe} "^functional")
-stock_guest_test(rxe-stock-server --expect 16 --stock server ${rxe} "${stock_passes}")
+stock_guest_test(rxe-stock-server --expect 14 --stock server ${rxe} "${stock_serves}")
 stock_guest_test(rxe-stock-client --expect 16 --stock client ${rxe} "${stock_passes}")
 stock_guest_test(siw --expect 25 --no-atomics --host 198.51.100.1 "${libdir}" "siw0 1" "${without_ud}")

@@ -8,6 +8,7 @@ target_compile_options(test_support PRIVATE -O1)
 add_library(suite_main OBJECT main.cpp skips.cpp)
 target_link_libraries(suite_main PUBLIC test_support Boost::unit_test_framework)
 target_compile_options(suite_main PUBLIC -O0)
+target_compile_definitions(suite_main PRIVATE DAPPLE_COVERAGE=$<BOOL:${DAPPLE_COVERAGE}>)
 
 # dapple_suite_program(NAME SOURCE...) builds bin/NAME from cases that include support/suite.hpp.
 function(dapple_suite_program name)

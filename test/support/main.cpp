@@ -32,7 +32,8 @@ const char* obstacle_to(Need need) {
       return unless(std::system("unshare -n sh -c 'ip link && nft list tables' >/dev/null") == 0,
                     "it needs root, iproute2 and nftables");
     case Need::plain_build:
-      return unless(!kSanitized, "the sanitizer has its own allocator and mappings");
+      return unless(!kSanitized && DAPPLE_COVERAGE == 0,
+                    "a sanitizer or gcov has its own allocator, mappings or counters");
     case Need::threads_after_fork:
       return unless(!kSanitized, "a forked child can inherit the sanitizer's locks, held");
   }

@@ -364,7 +364,8 @@ BOOST_AUTO_TEST_CASE(a_requester_that_dies_before_iwarp_connects_leaves_no_liste
   endpoint.expect_established();
   expect_event(endpoint.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
   expect_status(endpoint.requests, 1, DAT_DTO_ERR_FLUSHED);
-  check(!is_listening(newest_listener()), "the listener outlived its requester");
+  // It is kept for a moment, to refuse a request that is already on its way.
+  eventually([] { return !is_listening(newest_listener()); });
 }
 
 BOOST_AUTO_TEST_CASE(no_reset_waits_for_an_acceptor_that_has_left) {
