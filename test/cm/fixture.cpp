@@ -133,8 +133,7 @@ Node::Node(const Limits& limits, const Options& options) {
 Node::~Node() {
   // A policy may still be running, and using the manager.
   admit_with(nullptr);
-  auto stopping = call([this](Manager& /*cm*/) { return std::move(manager); });
-  stopping.reset();
+  if (manager) call([this](Manager& /*cm*/) { return std::move(manager); }).reset();
   BOOST_TEST(calls_inside_methods_ == 0);
 }
 
