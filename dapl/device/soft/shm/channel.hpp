@@ -73,7 +73,7 @@ struct ChannelEnd {
   alignas(kLinePair) AccessHazard hazard;
   alignas(kLinePair) Offer offer;
 };
-static_assert(kLayoutVersion == 4 && sizeof(ChannelEnd) == 1664 &&
+static_assert(kLayoutVersion == 5 && sizeof(ChannelEnd) == 1664 &&
               offsetof(ChannelEnd, wants_acks) == 4 && offsetof(ChannelEnd, ending) == 8 &&
               offsetof(ChannelEnd, can_attach) == 12 && offsetof(ChannelEnd, zone) == 16 &&
               offsetof(ChannelEnd, polling) == 20 && offsetof(ChannelEnd, recall) == 24 &&

@@ -33,7 +33,7 @@ struct EagerRecord {
     return std::atomic_ref(reinterpret_cast<EagerRecord*>(record)->answer);
   }
 };
-static_assert(kLayoutVersion == 4 && sizeof(EagerRecord) == 24 &&
+static_assert(kLayoutVersion == 5 && sizeof(EagerRecord) == 24 &&
               offsetof(EagerRecord, length) == 2 && offsetof(EagerRecord, ack) == 4 &&
               offsetof(EagerRecord, key) == 8 && offsetof(EagerRecord, answer) == 12 &&
               offsetof(EagerRecord, address) == 16);

@@ -45,7 +45,7 @@ struct Ring {
     return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(place));
   }
 };
-static_assert(kLayoutVersion == 4 && Ring::kCapacity == 262'144 && Ring::kWordSize == 8 &&
+static_assert(kLayoutVersion == 5 && Ring::kCapacity == 262'144 && Ring::kWordSize == 8 &&
               Ring::kMaxRecord == 16'440 && Ring::span_of(56) == 64 && Ring::span_of(57) == 128);
 
 // A record's bytes. The writer can still change them, so check only a copy.

@@ -27,7 +27,7 @@
 namespace dapple::device::soft {
 
 // Peers whose shared layouts differ meet over TCP instead.
-inline constexpr std::uint8_t kLayoutVersion = 4;
+inline constexpr std::uint8_t kLayoutVersion = 5;
 // Offsets that are mapped separately are multiples of the largest page size.
 inline constexpr std::uint64_t kMappingUnit = std::uint64_t{64} * 1024;
 
@@ -195,7 +195,7 @@ inline constexpr std::uint64_t kKeysOffset =
 inline constexpr std::uint64_t kKeysSize = kMaxKeys * sizeof(PublishedKey);
 inline constexpr std::uint64_t kBlocksOffset = kKeysOffset + kKeysSize;
 
-static_assert(kLayoutVersion == 4 && offsetof(ShmSegmentLayout, id) == 16 &&
+static_assert(kLayoutVersion == 5 && offsetof(ShmSegmentLayout, id) == 16 &&
                   offsetof(ShmSegmentLayout, cipher) == 32 &&
                   offsetof(ShmSegmentLayout, key_count) == 40 &&
                   offsetof(ShmSegmentLayout, bells) == 128 && sizeof(Bell) == 16'640 &&
