@@ -9,6 +9,7 @@ find_package(Threads REQUIRED)
 find_package(Boost 1.81 CONFIG REQUIRED)
 
 add_subdirectory(base)
+add_subdirectory(status)
 add_subdirectory(dat)
 add_subdirectory(cm)
 add_subdirectory(dapl)

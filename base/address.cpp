@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include <array>
 #include <cstring>
 
 namespace dapple {
@@ -25,14 +24,17 @@ bool same_host(const Address& left, const Address& right) {
                                    : left.v4.sin_addr.s_addr == right.v4.sin_addr.s_addr;
 }
 
-std::string to_string(const Address& address) {
+std::array<char, INET6_ADDRSTRLEN> to_text(const Address& address) noexcept {
   const void* host = &address.v4.sin_addr;
   if (address.family() == AF_INET6) host = &address.v6.sin6_addr;
   std::array<char, INET6_ADDRSTRLEN> text{};
-  if (::inet_ntop(address.family(), host, text.data(), text.size()) == nullptr) {
-    return "(address family " + std::to_string(address.family()) + ")";
-  }
-  return text.data();
+  ::inet_ntop(address.family(), host, text.data(), text.size());
+  return text;
+}
+
+std::string to_string(const Address& address) {
+  const auto text = to_text(address);
+  return text[0] != 0 ? text.data() : "(address family " + std::to_string(address.family()) + ")";
 }
 
 }  // namespace dapple

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -34,5 +35,7 @@ bool same_host(const Address& left, const Address& right);
 
 // "192.0.2.1" or "2001:db8::1", without the port.
 std::string to_string(const Address& address);
+// The same with no allocation, and empty for any other family.
+std::array<char, INET6_ADDRSTRLEN> to_text(const Address& address) noexcept;
 
 }  // namespace dapple

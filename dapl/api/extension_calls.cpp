@@ -123,6 +123,14 @@ DAT_RETURN identify_peer(DAT_EP_HANDLE ep, va_list arguments) {
   });
 }
 
+DAT_RETURN query_link(DAT_EP_HANDLE ep, va_list arguments) {
+  auto* link = va_arg(arguments, DAPPLE_LINK*);
+  return call<Endpoint>("dapple_ep_query_link", ep, [&](const Endpoint& endpoint) {
+    required(link, 2) = {endpoint.link().kind, {}};
+    endpoint.link().why.copy(link->why, sizeof link->why - 1);
+  });
+}
+
 DAT_RETURN allocate_memory(DAT_IA_HANDLE ia, va_list arguments) {
   const auto size = va_arg(arguments, DAT_VLEN);
   auto** memory = va_arg(arguments, void**);
@@ -219,6 +227,7 @@ DAT_RETURN open_query(const char* name, va_list arguments) {
     case DAPPLE_UD_EXPORT_ADDRESS_OP: return export_address(handle, arguments);
     case DAPPLE_UD_IMPORT_ADDRESS_OP: return import_address(handle, arguments);
     case DAPPLE_UD_PEER_ID_OP: return identify_peer(handle, arguments);
+    case DAPPLE_EP_QUERY_LINK_OP: return query_link(handle, arguments);
     case DAPPLE_MEM_ALLOC_OP: return allocate_memory(handle, arguments);
     case DAPPLE_MEM_FREE_OP: return free_memory(handle, arguments);
     default: return kUnsupported;  // the collectives too

@@ -10,8 +10,11 @@
 
 namespace dapple::core {
 
-Control::Control(Lock& lock, device::Device& device)
-    : lock_(lock), device_(device), thread_("dapple-control", [this] { run(); }) {}
+Control::Control(Lock& lock, device::Device& device, StatusFile& status_file)
+    : lock_(lock),
+      device_(device),
+      status_file_(status_file),
+      thread_("dapple-control", [this] { run(); }) {}
 
 void Control::stop() noexcept {
   stopping_ = true;
@@ -69,14 +72,16 @@ void Control::run() noexcept {
   device_.on_thread_started();
   const std::lock_guard guard(lock_);
   while (!stopping_) {
-    std::array<pollfd, 2> watched{
-        {{device_.control_descriptor(), POLLIN, 0}, {bell_.descriptor(), POLLIN, 0}}};
+    std::array<pollfd, 3> watched{{{device_.control_descriptor(), POLLIN, 0},
+                                   {bell_.descriptor(), POLLIN, 0},
+                                   {status_file_.descriptor(), POLLIN, 0}}};
     {
       const Unlocked unlocked(lock_);
       ::poll(watched.data(), watched.size(), -1);
       if (watched[1].revents != 0) bell_.clear();
     }
     if (watched[0].revents != 0) device_.service_control();
+    if (watched[2].revents != 0) status_file_.refresh(lock_);
     catch_up();
     make_calls();
   }

@@ -9,14 +9,16 @@
 #include "base/doorbell.hpp"
 #include "base/thread.hpp"
 #include "core/object.hpp"
+#include "core/status_file.hpp"
 #include "device/device.hpp"
 
 namespace dapple::core {
 
 class Control {
  public:
-  // Starts the thread, which serves the device's rare events and whatever was deferred.
-  Control(Lock& lock, device::Device& device);
+  // Starts the thread, which serves the device's rare events, `dapple status` and whatever was
+  // deferred.
+  Control(Lock& lock, device::Device& device, StatusFile& status_file);
   Control(const Control&) = delete;
   Control& operator=(const Control&) = delete;
   ~Control() = default;
@@ -46,6 +48,7 @@ class Control {
 
   Lock& lock_;
   device::Device& device_;
+  StatusFile& status_file_;
   std::vector<std::function<void()>> calls_;
   bool stopping_ = false;
 

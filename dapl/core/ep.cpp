@@ -11,7 +11,8 @@
 
 namespace dapple::core {
 
-Endpoint::Endpoint(Adapter& adapter, const EndpointSetup& setup) : Object(adapter, kKind) {
+Endpoint::Endpoint(Adapter& adapter, const EndpointSetup& setup)
+    : Object(adapter, kKind), status_(adapter.status_file(), *this) {
   const EndpointSetup checked = setup.checked(adapter, setup.shared_queue ? 7 : 6);
   service_ = make_service(checked);
   Domain* const chosen = tie(checked);
@@ -131,6 +132,7 @@ void Endpoint::set_state(DAT_EP_STATE state) noexcept {
   fast_.receive_buffers.clear();
   service_->clear_caches();
   update_watch();
+  status_.publish();
 }
 
 DAT_EP_STATE Endpoint::state() const noexcept {
@@ -235,6 +237,8 @@ void Endpoint::reset() {
   require(state_ == DAT_EP_STATE_DISCONNECTED, wrong_state());
   await_peer();
   queue_pair_ = make_queue_pair(setup_, domain());
+  link_ = {};
+  ending_ = {};
   private_data_.reset();
   remote_address_ = {};
   remote_address_.any.sa_family = adapter().limits().address.any.sa_family;

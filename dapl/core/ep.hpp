@@ -12,6 +12,7 @@
 #include "core/ep_setup.hpp"
 #include "core/locked_queue_pair.hpp"
 #include "core/object.hpp"
+#include "core/status_file.hpp"
 
 namespace dapple::core {
 
@@ -73,6 +74,9 @@ class alignas(kCacheLine) Endpoint final : public Object, private device::QueueP
   void set_watermarks(DAT_COUNT soft, DAT_COUNT hard);
   void on_shared_receive() noexcept;
   [[nodiscard]] EndpointCounters& counters() noexcept { return fast_.counters; }
+  [[nodiscard]] const device::LinkReport& link() const noexcept { return link_; }
+  // False if there is nothing to show. It needs only the control lock.
+  bool describe(status::EndpointRecord& record, status::Probes& probes) const noexcept;
 
   void connect(const Address& peer, cm::Service service, DAT_TIMEOUT timeout,
                cm::PrivateData private_data);
@@ -107,6 +111,8 @@ class alignas(kCacheLine) Endpoint final : public Object, private device::QueueP
   void count_controlled_streams(int change) noexcept;
   // Empties the region caches, since a hit in one stands for a check of the state.
   void set_state(DAT_EP_STATE state) noexcept;
+  // Keeps, for `dapple status`, the event that ends a connection or the attempt at one.
+  void note_ending(DAT_EVENT_NUMBER number) noexcept;
 
   [[nodiscard]] bool has_watermark() const noexcept {
     return soft_watermark_ != DAT_WATERMARK_INFINITE || hard_watermark_ != DAT_WATERMARK_INFINITE;
@@ -143,6 +149,9 @@ class alignas(kCacheLine) Endpoint final : public Object, private device::QueueP
   Address remote_address_;
   cm::Service remote_service_;
   DAT_PORT_QUAL local_qualifier_ = 0;
+  device::LinkReport link_;
+  DAT_EVENT_NUMBER ending_{};
+  StatusFile::Entry status_;
 
   DAT_COUNT soft_watermark_ = DAT_WATERMARK_INFINITE;
   DAT_COUNT hard_watermark_ = DAT_WATERMARK_INFINITE;

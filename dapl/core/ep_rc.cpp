@@ -41,6 +41,7 @@ void RcService::on_established(Connection& connection, cm::Established establish
   if (connection.is_requester()) endpoint_.local_qualifier_ = established.local_port;
   reads_out_ = established.path.read_depth_out;
   endpoint_.queue_pair_->on_established();
+  endpoint_.link_ = endpoint_.queue_pair_->link();
   set_state(DAT_EP_STATE_CONNECTED);
   endpoint_.post_connection_event(connection, DAT_CONNECTION_EVENT_ESTABLISHED,
                                   connection.is_requester());
@@ -127,6 +128,7 @@ void RcService::finish(DAT_EVENT_NUMBER number, bool with_private_data) noexcept
   while (!endpoint_.queue_pair_->ready_to_shut_down()) endpoint_.domain()->pause();
   const std::unique_ptr<Connection> connection = std::move(connection_);
   const bool was_established = is_established();
+  endpoint_.note_ending(number);
   set_state(DAT_EP_STATE_DISCONNECTED);
   delayed_end_.reset();
   drains_when_established_ = false;

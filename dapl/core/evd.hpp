@@ -45,6 +45,10 @@ class alignas(kCacheLine) Evd final : public Object,
   // Null until it is in a domain.
   [[nodiscard]] device::CompletionQueue* queue() const noexcept { return queue_.get(); }
   [[nodiscard]] EvdCounters& counters() noexcept;
+  // For the completions that are queued.
+  void add_probes(status::Figure figure, status::Probes& probes) const noexcept {
+    probes.add_queue(figure, head_, tail_);
+  }
 
   // For when the slot's `completions` is set. It and describe are in completion_event.hpp.
   inline bool dequeue_completion(DAT_EVENT& event) noexcept;

@@ -15,6 +15,7 @@
 #include "core/evd.hpp"
 #include "core/memory_map.hpp"
 #include "core/object.hpp"
+#include "core/status_file.hpp"
 #include "device/device.hpp"
 
 namespace dapple::core {
@@ -56,6 +57,7 @@ class Adapter final : public Object, private device::DeviceHost {
   [[nodiscard]] AgentThread& agent_thread() noexcept { return *agent_thread_; }
   [[nodiscard]] CmRouter& cm_router() noexcept { return cm_router_; }
   [[nodiscard]] MemoryMap& memory() noexcept { return memory_; }
+  [[nodiscard]] StatusFile& status_file() noexcept { return status_file_; }
 
   [[nodiscard]] DAT_IA_HANDLE consumer_handle() noexcept;
   // A copy, since programs write a port into it.
@@ -101,6 +103,7 @@ class Adapter final : public Object, private device::DeviceHost {
   DAT_IA_HANDLE consumer_handle_ = nullptr;
   Address address_;
   AdapterCounters counters_{};
+  StatusFile status_file_{*this};
   std::unique_ptr<device::Device> device_;
   CmRouter cm_router_;
   std::optional<Domains> domains_;

@@ -34,16 +34,6 @@ std::string guid_text(std::uint64_t guid) {
   return hex_groups(bytes);
 }
 
-const char* transport_name(device::Transport transport) {
-  switch (transport) {
-    case device::Transport::infiniband: return "infiniband";
-    case device::Transport::roce: return "roce";
-    case device::Transport::iwarp: return "iwarp";
-    case device::Transport::soft: break;
-  }
-  return "soft";
-}
-
 DAT_BOOLEAN as_boolean(bool value) { return value ? DAT_TRUE : DAT_FALSE; }
 
 DAT_COUNT saturated_product(int a, int b) {
@@ -74,6 +64,7 @@ void Adapter::name_attributes() {
       {DAT_IB_ATTR_UD, flag(device.datagrams)},
       {DAT_IB_ATTR_COUNTERS, "TRUE"},
       {DAPPLE_ATTR_TRANSPORT, transport_name(device.transport)},
+      {DAPPLE_ATTR_LINK_QUERY, "TRUE"},
       {DAPPLE_ATTR_SEND_IMMED, "TRUE"},
       {DAPPLE_ATTR_INJECT, flag(device.max_inject != 0)},
       {DAPPLE_ATTR_MAX_INJECT, std::to_string(device.max_inject)},

@@ -1,4 +1,4 @@
-dapple_layer(device PREFIX device USES cm)
+dapple_layer(device PREFIX device USES cm status)
 add_subdirectory(soft)
 add_subdirectory(verbs)
 add_subdirectory(open)

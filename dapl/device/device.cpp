@@ -3,6 +3,16 @@
 
 namespace dapple::device {
 
+const char* transport_name(Transport transport) noexcept {
+  switch (transport) {
+    case Transport::infiniband: return "infiniband";
+    case Transport::roce: return "roce";
+    case Transport::iwarp: return "iwarp";
+    case Transport::soft: break;
+  }
+  return "soft";
+}
+
 [[gnu::noinline]] DAT_RETURN QueuePair::post_send_fast(std::uint32_t /*length*/,
                                                        const Segment& source, std::uint64_t cookie,
                                                        std::uint32_t flags) noexcept {

@@ -11,6 +11,7 @@
 // A queue pair may feed the queues of another worker. The two workers then share one lock.
 #pragma once
 
+#include <dapple/link.h>
 #include <dat2/udat.h>
 
 #include <cstddef>
@@ -18,11 +19,13 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "base/cache_lines.hpp"
 #include "cm/manager.hpp"
 #include "device/completion.hpp"
 #include "device/settings.hpp"
+#include "status/probes.hpp"
 
 namespace dapple::device {
 
@@ -33,6 +36,7 @@ using Segment = DAT_LMR_TRIPLET;
 inline constexpr unsigned kMaxWorkers = 8;
 
 enum class Transport : std::uint8_t { soft, infiniband, roce, iwarp };
+const char* transport_name(Transport transport) noexcept;
 
 inline constexpr std::uint32_t kDatagramHeaderSize = 40;
 
@@ -198,6 +202,13 @@ class QueuePairObserver {
   ~QueuePairObserver() = default;
 };
 
+// What carries a connection. The texts last as long as the queue pair.
+struct LinkReport {
+  DAPPLE_LINK_KIND kind = DAPPLE_LINK_NONE;
+  std::string_view why;
+  const char* fault = nullptr;  // what broke it, if that is known
+};
+
 // Receives may be posted from INIT on, and requests once the connection is established or, by the
 // acceptor, from RTS on. After shut_down, posts succeed and are flushed. The destructor
 // adds no completion, except for receives already taken from a shared queue. UD sends that were
@@ -238,6 +249,11 @@ class alignas(kCacheLine) QueuePair : public cm::QueuePair {
   [[nodiscard]] virtual std::uint32_t pending_requests() noexcept = 0;
   // With a shared queue: receives that this queue pair has taken and not yet completed.
   [[nodiscard]] virtual std::uint32_t pending_receives() noexcept = 0;
+
+  // For `dapple status`. The first needs the worker's lock. The second needs only the control lock,
+  // so it takes the addresses of what the data path writes, and reads none of it.
+  [[nodiscard]] virtual LinkReport link() const noexcept { return {}; }
+  virtual void add_probes(status::Probes& /*probes*/) const noexcept {}
 };
 
 enum class Polled : std::uint8_t {

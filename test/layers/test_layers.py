@@ -16,10 +16,11 @@ ROOT, BUILD = (Path(folder).resolve() for folder in sys.argv[1:3])
 
 # The layers by folder, and those that each may use beside itself and DAT's C headers.
 C_API = "dat/include"
-DEVICE = {"base", "cm", "dapl/device"}
+DEVICE = {"base", "status", "cm", "dapl/device"}
 MAY_USE = {
     C_API: set(),
     "base": set(),
+    "status": set(),
     "dat": {"base", "dat/conf"},
     "dat/conf": {"base"},
     "dat/cxx": set(),
@@ -32,7 +33,7 @@ MAY_USE = {
     "dapl/core": DEVICE,
     "dapl/api": DEVICE | {"dapl/core"},
     # The command reads dat.conf with the registry's own code.
-    "tools": {"dat/cxx", "dat/conf"},
+    "tools": {"dat/cxx", "dat/conf", "status"},
     "examples": {"dat/cxx"},
 }
 

@@ -53,6 +53,9 @@ class ReceiveQueue final : public SharedQueue {
   void resize(std::uint32_t depth) override;
   void set_low_watermark(std::uint32_t count) override;
 
+  void add_probes(status::Probes& probes) const noexcept {
+    probes.add_queue(status::Figure::receives_posted, head_, tail_);
+  }
   [[nodiscard]] bool empty() const { return head_ == tail_; }
   // Receives that nobody has reserved. Datagrams cannot wait, so they take reserved ones too.
   [[nodiscard]] std::uint32_t available() const {

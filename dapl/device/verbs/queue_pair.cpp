@@ -116,6 +116,18 @@ std::uint32_t QueuePairBase::pending_receives() noexcept {
   return receives_.posted();
 }
 
+LinkReport QueuePairBase::link() const noexcept {
+  return {DAPPLE_LINK_VERBS, "the adapter is an RDMA device", cause_};
+}
+
+void QueuePairBase::add_probes(status::Probes& probes) const noexcept {
+  if (shared_ != nullptr) {
+    shared_->add_probes(probes);
+  } else {
+    receives_.add_probes(probes);
+  }
+}
+
 void QueuePairBase::poll_cq() noexcept {
   request_room_->queue().poll_cq();
   if (&receive_room_->queue() != &request_room_->queue()) receive_room_->queue().poll_cq();

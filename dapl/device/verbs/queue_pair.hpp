@@ -43,6 +43,8 @@ class QueuePairBase : public QueuePair,
   DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
                           std::uint64_t cookie) noexcept override;
   [[nodiscard]] std::uint32_t pending_receives() noexcept override;
+  [[nodiscard]] LinkReport link() const noexcept override;
+  void add_probes(status::Probes& probes) const noexcept override;
 
  protected:
   // The hardware's send queue gets `request_slots`.

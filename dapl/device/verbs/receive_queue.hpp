@@ -68,6 +68,10 @@ class ReceiveQueue final : private WorkQueue {
   [[nodiscard]] std::uint32_t held() const { return static_cast<std::uint32_t>(held_.size()); }
   [[nodiscard]] std::uint32_t posted() const { return in_hardware() + held(); }
 
+  void add_probes(status::Probes& probes) const noexcept {
+    probes.add_queue(status::Figure::receives_posted, completed_, submitted_);
+  }
+
   [[nodiscard]] bool has_free_slot() const { return free_ != nullptr; }
   // Needs a free slot.
   DAT_RETURN post_plain(const Segment& buffer, std::uint64_t cookie) noexcept {

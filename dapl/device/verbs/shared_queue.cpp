@@ -58,6 +58,7 @@ DAT_RETURN SharedReceiveQueue::post_receive(const Segment* segments, std::uint32
   }
   const DAT_RETURN code = receives_->post(segments, count, cookie);
   if (receives_->held() > 0) arm();
+  last_count_ = receives_->posted();
   on_count_changed();
   return code;
 }
@@ -139,6 +140,7 @@ void SharedReceiveQueue::on_receive(const Receive& receive, const ibv_wc& result
 }
 
 void SharedReceiveQueue::after_receive() noexcept {
+  last_count_ = receives_->posted();
   on_count_changed();
   if (receives_->posted() < watermark_) {
     watermark_ = 0;

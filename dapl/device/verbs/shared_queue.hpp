@@ -24,6 +24,9 @@ class SharedReceiveQueue : public SharedQueue,
   void resize(std::uint32_t depth) override;
   void set_low_watermark(std::uint32_t count) override;
 
+  void add_probes(status::Probes& probes) const noexcept {
+    probes.add(status::Figure::receives_posted, last_count_);
+  }
   [[nodiscard]] ibv_srq* get() const { return hardware_.get(); }
   // Room for all of this queue's receives, which its users on one group share.
   std::shared_ptr<Reservation> reserve(CompletionGroup& group);
@@ -64,6 +67,7 @@ class SharedReceiveQueue : public SharedQueue,
   Owned<ibv_srq> hardware_;
   std::map<const CompletionGroup*, std::weak_ptr<Reservation>> reservations_;
   std::unordered_map<std::uint32_t, ReceiveListener*> users_;
+  std::uint32_t last_count_ = 0;  // for a probe, since a rebuild moves receives_
   std::uint32_t watermark_ = 0;
   std::uint32_t armed_limit_ = 0;
   std::chrono::steady_clock::time_point poll_until_;

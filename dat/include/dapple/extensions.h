@@ -8,6 +8,7 @@
 
 #include <dat2/udat.h>
 
+#include <dapple/link.h>
 #include <dat2/dat_ib_extensions.h>
 
 #ifdef __cplusplus

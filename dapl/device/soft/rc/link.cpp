@@ -13,6 +13,11 @@ Link::Link(const LinkParts& parts)
 
 Link::~Link() { context_.poller.forget(*this); }
 
+void Link::add_probes(status::Probes& probes) const noexcept {
+  credits_.add_probes(probes);
+  probes.add(status::Figure::lacks_receive, *lacks_receive_);
+}
+
 void Link::refresh() noexcept {
   if (!state_.failed()) collect_acks();
   settle();

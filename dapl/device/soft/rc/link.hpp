@@ -61,6 +61,7 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
   void drain() noexcept;
   // Closes and flushes, without telling the owner.
   void shut_down() noexcept;
+  virtual void add_probes(status::Probes& probes) const noexcept;
 
  protected:
   explicit Link(const LinkParts& parts);
@@ -155,6 +156,8 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
   Requester& requester_;
   Responder& responder_;
   Outgoing outgoing_;
+  // Set while the link waits in line for a receive. A subclass may put it where the peer sees it.
+  std::uint8_t* lacks_receive_ = &own_lacks_receive_;
 
  private:
   // What the next inbound bytes are. Every frame leads from `head` to at most one other, and back.
@@ -179,6 +182,7 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
 
   void on_receive_posted() noexcept override;
   void on_rnr() noexcept;
+  void wait_for_receive() noexcept;
   void on_credit_frame() noexcept;
   void grant_credits() noexcept;
   void reserve_receives(std::uint32_t count) noexcept;
@@ -208,6 +212,7 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
   RecvScatter scatter_;
   Frame frame_;
   bool heard_farewell_ = false;
+  std::uint8_t own_lacks_receive_ = 0;
 };
 
 }  // namespace dapple::device::soft

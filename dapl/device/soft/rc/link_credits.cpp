@@ -8,19 +8,25 @@ void Link::on_rnr() noexcept {
   // The consumer has polled this often and has still not posted a receive.
   constexpr unsigned kPollsBeforePause = 64;
   const unsigned polls = admission_.note_rnr();
-  responder_.receiver().queue().wait(*this);
+  wait_for_receive();
   if (polls > kPollsBeforePause && needs_inbound()) pause_if_rnr();
 }
 
 void Link::pause_if_rnr() noexcept {
   // Only a post can end a pause. One may have come since the last poll, and ended our wait.
   if (!admission_.rnr() || responder_.has_receive()) return;
-  responder_.receiver().queue().wait(*this);
+  wait_for_receive();
   admission_.pause();
   grant_ = {};
 }
 
+void Link::wait_for_receive() noexcept {
+  *lacks_receive_ = 1;
+  responder_.receiver().queue().wait(*this);
+}
+
 void Link::on_receive_posted() noexcept {
+  *lacks_receive_ = 0;
   if (state_.closed()) return;
   if (admission_.paused()) {
     reserve_receives(1);
@@ -54,7 +60,7 @@ void Link::grant_credits() noexcept {
   ReceiveQueue& queue = responder_.receiver().queue();
   const std::uint32_t share = queue.crowded() ? (queue.available() + 3) / 4 : queue.available();
   const std::uint32_t count = std::min(grant_.count, share);
-  if (count == 0 && grant_.count != 0) return queue.wait(*this);
+  if (count == 0 && grant_.count != 0) return wait_for_receive();
   if (count != 0) reserve_receives(count);
   grant_ = {Grant::State::due, count};
 }

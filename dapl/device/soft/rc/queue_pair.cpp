@@ -86,6 +86,10 @@ void RcQueuePair::adopt_socket(int descriptor) {
   end_accept();
   log(Topic::ep, "the connection with ", dapple::to_string(peer_address_), " uses ",
       offered_ ? "shared memory" : "TCP");
+  kind_ = offered_ ? DAPPLE_LINK_SHM : DAPPLE_LINK_TCP;
+  why_ = offered_            ? "the peer is on this host"
+         : context_.tcp_only ? "link=tcp is set here"
+                             : "no memory could be shared with the peer";
   if (offered_) {
     offered_->start(std::move(socket));
     link_ = std::move(offered_);
@@ -187,6 +191,7 @@ void RcQueuePair::shut_down() noexcept {
 
 void RcQueuePair::on_link_down(const Fault& fault) noexcept {
   down_ = true;
+  fault_ = fault.cause;
   if (fault.cause != nullptr && log_enabled(Topic::warning)) {
     try {
       log(Topic::warning, "the connection with ", dapple::to_string(peer_address_), " port ",
@@ -209,6 +214,12 @@ void RcQueuePair::report_death(const char* how) noexcept {
   } catch (const std::bad_alloc&) {
     log_line(Topic::warning, "a peer went away");
   }
+}
+
+void RcQueuePair::add_probes(status::Probes& probes) const noexcept {
+  requester_.add_probes(probes);
+  responder_.receiver().queue().add_probes(probes);
+  if (link_) link_->add_probes(probes);
 }
 
 std::uint32_t RcQueuePair::pending_requests() noexcept {

@@ -41,6 +41,8 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser {
   void shut_down() noexcept override;
   [[nodiscard]] std::uint32_t pending_requests() noexcept override;
   [[nodiscard]] std::uint32_t pending_receives() noexcept override;
+  [[nodiscard]] LinkReport link() const noexcept override { return {kind_, why_, fault_}; }
+  void add_probes(status::Probes& probes) const noexcept override;
 
  private:
   // The requester's word that it has joined the acceptor's channel.
@@ -63,6 +65,9 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser {
   Responder responder_;
 
   std::unique_ptr<ShmLink> offered_;  // until the handshake settles on it
+  DAPPLE_LINK_KIND kind_ = DAPPLE_LINK_NONE;
+  std::string why_;
+  const char* fault_ = nullptr;
   std::uint64_t nonce_;
   Address peer_address_;
   std::uint64_t peer_node_ = 0;  // half of its adapter's random id

@@ -81,6 +81,11 @@ class Requester {
   // How many of the next `limit` requests use a receive.
   [[nodiscard]] std::uint32_t unsent_sends(std::uint32_t limit) const noexcept;
 
+  void add_probes(status::Probes& probes) const noexcept {
+    probes.add_queue(status::Figure::requests_queued, head_, tail_);
+    probes.add(status::Figure::awaits_receive, flow_);
+  }
+
   // The queue must not be full. False if there was no memory for an injected payload.
   bool push(const Request& request) noexcept;
   void push_bind(const Bind& bind, DAT_HANDLE window) noexcept;

@@ -18,6 +18,7 @@ class Responder {
       : keys_(keys), receiver_(keys, spec, sink), zone_(zone), qpn_(qpn) {}
 
   [[nodiscard]] Receiver& receiver() { return receiver_; }
+  [[nodiscard]] const Receiver& receiver() const { return receiver_; }
   [[nodiscard]] std::uint32_t zone() const { return zone_; }
   [[nodiscard]] std::uint32_t qpn() const { return qpn_; }
   // How many requests have been carried out.

@@ -62,11 +62,13 @@ class SendCredits {
   // for none is to ask for an acknowledgement.
   std::optional<std::uint32_t> ask(const Requester& requester) {
     if (std::exchange(asking_, true)) return std::nullopt;
-    return mode_ == Mode::metered ? requester.unsent_sends(kMostAsked) : 0;
+    starved_ = mode_ == Mode::metered;
+    return starved_ ? requester.unsent_sends(kMostAsked) : 0;
   }
   // False if we did not ask.
   [[nodiscard]] bool receive(std::uint32_t credits) {
     credits_ = credits;
+    starved_ = false;
     return std::exchange(asking_, false);
   }
   // Comes just before the requester rewinds. The peer has ignored any credit request.
@@ -77,7 +79,11 @@ class SendCredits {
     mode_boundary_ = acknowledged + kPenalty * (requester.volume_sent() - acknowledged);
     at_risk_until_ = 0;
     credits_ = 1;
-    asking_ = false;
+    asking_ = starved_ = false;
+  }
+
+  void add_probes(status::Probes& probes) const noexcept {
+    probes.add(status::Figure::awaits_receive, starved_);
   }
 
  private:
@@ -85,6 +91,7 @@ class SendCredits {
 
   Mode mode_ = Mode::off;
   bool asking_ = false;
+  bool starved_ = false;  // asking for credits, and not just for an acknowledgement
   std::uint32_t credits_ = 0;
   // Both are places in Requester::volume_sent().
   std::uint64_t mode_boundary_ = 0;  // where `metered` may end, or where `optimistic` began

@@ -1,6 +1,6 @@
 // The memory that the two ends of one connection share: a page of control words, and two rings.
 //
-//   0                1664              4096                  4096 + 256 KiB
+//   0                1792              4096                  4096 + 256 KiB
 //   | acceptor's end | requester's end | acceptor's outbound | requester's outbound |
 //
 // An end is written by its owner. Its parts are a pair of cache lines apart, and grouped by how
@@ -12,6 +12,7 @@
 //   256   claim                                       with each eager write
 //   384   hazard                                      with each direct access
 //   1024  offer                                       with each rendezvous
+//   1664  lacks_receive                               read only by `dapple status`
 #pragma once
 
 #include <sys/uio.h>
@@ -72,8 +73,9 @@ struct ChannelEnd {
   alignas(kLinePair) Claim claim;
   alignas(kLinePair) AccessHazard hazard;
   alignas(kLinePair) Offer offer;
+  alignas(kLinePair) std::uint8_t lacks_receive;
 };
-static_assert(kLayoutVersion == 5 && sizeof(ChannelEnd) == 1664 &&
+static_assert(kLayoutVersion == 5 && sizeof(ChannelEnd) == 1792 &&
               offsetof(ChannelEnd, wants_acks) == 4 && offsetof(ChannelEnd, ending) == 8 &&
               offsetof(ChannelEnd, can_attach) == 12 && offsetof(ChannelEnd, zone) == 16 &&
               offsetof(ChannelEnd, polling) == 20 && offsetof(ChannelEnd, recall) == 24 &&

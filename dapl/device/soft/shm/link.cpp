@@ -23,6 +23,7 @@ ShmLink::ShmLink(const LinkParts& parts, std::shared_ptr<ShmPeer> peer, Channel 
       memory_(context_, *peer_, channel_, peer_qpn),
       rendezvous_(memory_, ours_.offer),
       helper_(memory_, theirs_.offer) {
+  lacks_receive_ = &ours_.lacks_receive;
   ours_.can_attach.store(peer_->attachable() ? 1 : 0);
   context_.keys.enrol(QueuePairNumber::index_of(responder_.qpn()), *this);
   ours_.zone.store(responder_.zone());
@@ -32,6 +33,11 @@ ShmLink::~ShmLink() {
   if (!state().closed()) close({});
   memory_.await_departure(true);
   context_.keys.withdraw(QueuePairNumber::index_of(responder_.qpn()), *this);
+}
+
+void ShmLink::add_probes(status::Probes& probes) const noexcept {
+  Link::add_probes(probes);
+  probes.add(status::Figure::awaits_receive, theirs_.lacks_receive);
 }
 
 void ShmLink::start(Descriptor socket) {

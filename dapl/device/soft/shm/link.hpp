@@ -31,6 +31,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   [[nodiscard]] int channel_number() const { return channel_.number(); }
   [[nodiscard]] bool peer_has_joined() const { return theirs_.zone.load() != 0; }
   void start(Descriptor socket);
+  void add_probes(status::Probes& probes) const noexcept override;
 
   DAT_RETURN post(const Request& request) noexcept override;
   DAT_RETURN post_send_fast(std::uint32_t length, const Segment& source, std::uint64_t cookie,

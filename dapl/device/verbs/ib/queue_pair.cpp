@@ -165,6 +165,11 @@ cm::Gid IbQueuePair::sender_of(const Receive& receive, const ibv_wc& result) con
   return infiniband_node(attributes.gid, source, result.slid);
 }
 
+void IbQueuePair::add_probes(status::Probes& probes) const noexcept {
+  QueuePairBase::add_probes(probes);
+  sends_.add_probes(probes);
+}
+
 std::uint32_t IbQueuePair::pending_requests() noexcept {
   poll_send_cq();
   sends_.probe();

@@ -30,6 +30,7 @@ class IbQueuePair : public QueuePairBase {
   void drain() noexcept override;
   void shut_down() noexcept override;
   [[nodiscard]] std::uint32_t pending_requests() noexcept override;
+  void add_probes(status::Probes& probes) const noexcept override;
 
  protected:
   SendQueue sends_;

@@ -63,6 +63,9 @@ class SendQueue final : private WorkQueue {
   }
   [[nodiscard]] bool holds_requests() const { return !held_.empty(); }
   [[nodiscard]] std::uint32_t in_flight() const { return tail_ - head_; }
+  void add_probes(status::Probes& probes) const noexcept {
+    probes.add_queue(status::Figure::requests_queued, head_, tail_);
+  }
   // Makes sure that the hardware will say when everything posted so far has finished.
   void probe() noexcept;
   void report_when_idle() noexcept;

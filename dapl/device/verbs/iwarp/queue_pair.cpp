@@ -226,6 +226,11 @@ void IwarpQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
   requests_.update_credits(frame->receives);
 }
 
+void IwarpQueuePair::add_probes(status::Probes& probes) const noexcept {
+  QueuePairBase::add_probes(probes);
+  requests_.add_probes(probes);
+}
+
 std::uint32_t IwarpQueuePair::pending_requests() noexcept {
   poll_send_cq();
   return requests_.pending();

@@ -45,6 +45,7 @@ class IwarpQueuePair final : public QueuePairBase,
   [[nodiscard]] bool ready_to_destroy() noexcept override { return connection_.try_cancel(); }
   void shut_down() noexcept override;
   [[nodiscard]] std::uint32_t pending_requests() noexcept override;
+  void add_probes(status::Probes& probes) const noexcept override;
 
  private:
   // How the peer says that the connection ended.

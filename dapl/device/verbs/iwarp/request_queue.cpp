@@ -124,6 +124,7 @@ DAT_RETURN IwarpRequestQueue::post(const Request& request) noexcept {
   } catch (const std::exception&) {
     return post_exception();
   }
+  ++requests_posted_;
   if (advance()) host_.attend_later();
   return DAT_SUCCESS;
 }
@@ -287,6 +288,7 @@ void IwarpRequestQueue::release_held() noexcept {
     post_exception();
     give_up();
   }
+  starved_ = !held_.empty() && lacks_receive(held_.front().get());
   if (requests_covered_ != requests_issued_) confirm();
   if (peer_.shared_receives != 0 && !asked_ && !held_.empty() &&
       has_room_for(held_.front().get())) {
@@ -340,6 +342,7 @@ void IwarpRequestQueue::finish_oldest(std::uint8_t status) noexcept {
   DAPPLE_ASSERT(!issued_.empty());
   const Issued request = issued_.front();
   issued_.pop_front();
+  ++requests_finished_;
   reporter_.report(request.opcode, request.cookie, request.length, request.flags, status);
 }
 
@@ -363,6 +366,7 @@ void IwarpRequestQueue::abandon(std::optional<std::uint32_t> messages_received,
   }
   while (!issued_.empty()) finish_oldest(DAT_DTO_ERR_FLUSHED);
   for (; !held_.empty(); held_.pop_front()) reporter_.flush(held_.front().get());
+  requests_finished_ = requests_posted_;
 }
 
 }  // namespace dapple::device::verbs

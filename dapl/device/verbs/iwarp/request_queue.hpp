@@ -45,6 +45,10 @@ class IwarpRequestQueue final : private WorkQueue {
   [[nodiscard]] std::uint32_t pending() const {
     return static_cast<std::uint32_t>(issued_.size() + held_.size());
   }
+  void add_probes(status::Probes& probes) const noexcept {
+    probes.add_queue(status::Figure::requests_queued, requests_finished_, requests_posted_);
+    probes.add(status::Figure::awaits_receive, starved_);
+  }
   // Issues what it can. True if the rest depends on somebody calling again.
   bool advance() noexcept;
   void report_when_idle() noexcept { draining_ = true; }
@@ -114,6 +118,8 @@ class IwarpRequestQueue final : private WorkQueue {
   IwarpOffer peer_;
 
   // These only ever count up, and wrap.
+  std::uint32_t requests_posted_ = 0;
+  std::uint32_t requests_finished_ = 0;
   std::uint32_t requests_issued_ = 0;
   std::uint32_t requests_covered_ = 0;  // by a read that was issued
   std::uint32_t work_issued_ = 0;
@@ -129,6 +135,7 @@ class IwarpRequestQueue final : private WorkQueue {
   bool open_ = false;
   bool heard_peer_ = false;
   bool asked_ = false;
+  bool starved_ = false;  // the next request lacks a receive
   bool draining_ = false;
   bool broken_ = false;
   bool lost_track_ = false;  // work has failed, so answers no longer match reads_

@@ -1,0 +1,1 @@
+dapple_layer(status PREFIX status)
