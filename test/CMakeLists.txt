@@ -14,6 +14,8 @@ endfunction()
 
 # For a COMMAND whose output matters as well as its status: see the script.
 set(expect_output "${CMAKE_CURRENT_SOURCE_DIR}/support/expect-output")
+# Begins a guest test's COMMAND; the names of profiles and the program come next.
+set(with_profile "${CMAKE_CURRENT_SOURCE_DIR}/profiles/with-profile" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
 
 include(vm/GuestTests.cmake)
 
@@ -22,6 +24,7 @@ add_subdirectory(dat)
 add_subdirectory(cm)
 add_subdirectory(unit)
 add_subdirectory(support)
+add_subdirectory(profiles)
 add_subdirectory(behaviour)
 add_subdirectory(model)
 add_subdirectory(threads)
