@@ -21,8 +21,9 @@ add_executable(dapple
   inspect/probe.cpp inspect/rdma_checks.cpp inspect/setup_checks.cpp
   ping/client.cpp ping/ping.cpp ping/server.cpp
   cli/command.cpp cli/json.cpp
-  cli/adapter.cpp net/endpoint.cpp
-  perf/control.cpp perf/perf.cpp perf/plan.cpp perf/session.cpp)
+  cli/adapter.cpp net/control.cpp net/endpoint.cpp
+  perf/perf.cpp perf/plan.cpp perf/session.cpp
+  check/check.cpp check/connections.cpp check/datagrams.cpp check/session.cpp check/sweep.cpp)
 file(RELATIVE_PATH libraries_from_command "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 target_compile_definitions(dapple PRIVATE
   DAPPLE_TOOL_VERSION="${PROJECT_VERSION}" DAPPLE_LIBRARIES_FROM_COMMAND="${libraries_from_command}")

@@ -42,7 +42,7 @@ _dapple() {
   COMPREPLY=()
 
   if ((COMP_CWORD == 1)) || [[ $command == help ]]; then
-    mapfile -t COMPREPLY < <(compgen -W 'run info doctor conf ping perf --help --version' -- "$word")
+    mapfile -t COMPREPLY < <(compgen -W 'run info doctor conf ping perf check --help --version' -- "$word")
     return
   fi
   if [[ $command == run ]] && program=$(_dapple_program_index) && [[ $program ]]; then

@@ -5,7 +5,7 @@ import subprocess
 
 from harness import DAPPLE, ROOT, ToolTest, main
 
-COMMANDS = ("run", "info", "doctor", "conf", "ping", "perf")
+COMMANDS = ("run", "info", "doctor", "conf", "ping", "perf", "check")
 
 
 class Usage(ToolTest):
@@ -52,6 +52,8 @@ class Usage(ToolTest):
             "perf -n 1 -t 1": "cannot be used together",
             "perf -a x -d soft": "cannot be used together",
             "perf --listen --size 8": "belongs on the client",
+            "check --listen a": "--listen takes no host",
+            "check --port 5000": "--port needs a host",
         }
         for line, cause in cases.items():
             with self.subTest(line):

@@ -65,6 +65,7 @@ struct Command {
 // Parses the words after the command's name, then prints its help or runs it.
 int execute(const Command& command, const std::vector<std::string>& words);
 
+Command check_command();
 Command conf_command();
 Command doctor_command();
 Command info_command();

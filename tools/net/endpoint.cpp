@@ -80,7 +80,17 @@ Endpoint::Endpoint(const Device& adapter, const Shape& shape)
   attributes.max_recv_dtos = static_cast<DAT_COUNT>(shape.receives);
   attributes.max_message_size = attributes.max_rdma_size = shape.message_size;
   if (datagram_) attributes.service_type = static_cast<DAT_SERVICE_TYPE>(DAT_IB_SERVICE_TYPE_UD);
-  endpoint_ = adapter.create_endpoint(attributes, completions(), connection_events_.get());
+  attributes.max_recv_iov = attributes.max_request_iov = attributes.max_rdma_read_iov =
+      attributes.max_rdma_write_iov = static_cast<DAT_COUNT>(shape.segments);
+  if (shape.shared_queue == nullptr) {
+    endpoint_ = adapter.create_endpoint(attributes, completions(), connection_events_.get());
+    return;
+  }
+  DAT_EP_HANDLE made = nullptr;
+  check(dat_ep_create_with_srq(adapter.ia(), adapter.pz(), completions(), completions(),
+                               connection_events_.get(), shape.shared_queue, &attributes, &made),
+        "create an endpoint with a shared receive queue");
+  endpoint_.reset(made);
 }
 
 void Endpoint::connect(Address host, DAT_CONN_QUAL qualifier, std::string private_data,

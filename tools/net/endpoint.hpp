@@ -1,5 +1,5 @@
-// How ping and perf meet their one peer. They post and poll through DAT itself, and not through
-// Connection or DatagramSocket, because it is DAT that they test, on stock's provider too.
+// How ping, perf and check meet their one peer. They post and poll through DAT itself, and not
+// through Connection or DatagramSocket, because it is DAT that they test, on stock's provider too.
 #pragma once
 
 #include <cstdint>
@@ -47,6 +47,8 @@ class Endpoint {
     std::uint32_t message_size;
     std::uint32_t requests;
     std::uint32_t receives;
+    std::uint32_t segments = 1;
+    DAT_SRQ_HANDLE shared_queue = nullptr;
   };
 
   Endpoint(const Device& adapter, const Shape& shape);
@@ -58,6 +60,9 @@ class Endpoint {
   [[nodiscard]] DAT_EP_HANDLE handle() const { return endpoint_.get(); }
   // Takes the completions of both requests and receives.
   [[nodiscard]] DAT_EVD_HANDLE completions() const { return completions_.get(); }
+
+  // UD only, once connected.
+  [[nodiscard]] const DAT_IB_ADDR_HANDLE& peer() const { return peer_; }
 
   // A null segment sends an empty message.
   void send(DAT_LMR_TRIPLET* segment, DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags) {

@@ -13,6 +13,9 @@
 
 namespace dapple::tool {
 
+// How long either side waits for any sign of life from the other.
+inline constexpr Seconds kPeerPatience{30};
+
 // Owns one file descriptor.
 class File {
  public:

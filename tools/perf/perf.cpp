@@ -3,7 +3,6 @@
 #include <iomanip>
 #include <iostream>
 
-#include "cli/child.hpp"
 #include "cli/command.hpp"
 #include "cli/json.hpp"
 #include "cli/text.hpp"
@@ -15,9 +14,7 @@
 namespace dapple::tool {
 namespace {
 
-constexpr std::uint16_t kPerfPort = 18620;
-constexpr Seconds kPerfConnectTimeout{10};
-constexpr Seconds kServerStartPatience{2};
+constexpr Service kPerfService{"perf", 18620};
 
 double messages_per_second(const Measurement& result) {
   return static_cast<double>(result.iterations) / result.elapsed.count();
@@ -116,39 +113,18 @@ void lead_trials(const Device& adapter, Control& control, const Plan& plan, cons
   if (as_json) print_report(adapter, host, std::move(rows));
 }
 
-// Runs one side. If it fails, the other side hears why.
-void telling_peer(const Control& control, const std::function<void()>& side) {
-  try {
-    side();
-  } catch (const std::exception& error) {
-    control.report_failure(error.what());
-    throw;
-  }
-}
-
 void perf_on_this_host(const std::string& name, const Plan& plan, bool as_json) {
-  std::pair<File, File> ends = socket_pair();
-  Child server([&] {
-    ends.first = File();
-    Control control(std::move(ends.second));
-    try {
-      // An adapter that does not open should say so once, so the client goes first.
-      control.receive();
-      if (const auto cpu = plan.server_cpu()) pin_to_cpu(*cpu);
-      serve_perf(open_active(name), control);
-      return 0;
-    } catch (const std::exception& error) {
-      control.report_failure(error.what());
-      return kExitFailure;
-    }
-  });
-  ends.second = File();
-  Control control(std::move(ends.first));
-  if (const auto cpu = plan.own_cpu()) pin_to_cpu(*cpu);
-  const Device adapter = open_active(name);
-  control.send({});
-  lead_trials(adapter, control, plan, "", as_json);
-  server.finish(kPeerPatience);
+  with_local_server(
+      [&](Control& control) {
+        if (const auto cpu = plan.server_cpu()) pin_to_cpu(*cpu);
+        serve_perf(open_active(name), control);
+      },
+      [&](Control& control) {
+        if (const auto cpu = plan.own_cpu()) pin_to_cpu(*cpu);
+        const Device adapter = open_active(name);
+        control.send({});
+        lead_trials(adapter, control, plan, "", as_json);
+      });
 }
 
 void perf_in_threads(const std::string& name, const Plan& plan, bool as_json) {
@@ -158,25 +134,6 @@ void perf_in_threads(const std::string& name, const Plan& plan, bool as_json) {
     return measure_threads(adapter, trial, plan.amount(), plan.cpus());
   });
   if (as_json) print_report(adapter, "", std::move(rows));
-}
-
-void perf_server(const Device& adapter, std::uint16_t port) {
-  File listener = listen_socket(address_of(adapter), port);
-  complain(concat("waiting for: dapple perf ",
-                  port == kPerfPort ? "" : concat("--port ", port, " "),
-                  address_of(adapter).text()));
-  Control control(accept_socket(listener));
-  listener = File();
-  telling_peer(control, [&] { serve_perf(adapter, control); });
-}
-
-File reach_server(const Address& host, std::uint16_t port) {
-  try {
-    return connect_socket(host, port, kPerfConnectTimeout, kServerStartPatience);
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(concat(
-        error.what(), "; run 'dapple perf --listen' there, and use the address that it prints"));
-  }
 }
 
 int perf_main(const Arguments& arguments) {
@@ -194,8 +151,8 @@ int perf_main(const Arguments& arguments) {
   }
   const Plan plan(arguments);
   if (listening && plan.server_cpu()) throw UsageError("with --listen, --cpus takes one CPU");
-  const auto port =
-      static_cast<std::uint16_t>(arguments.number("port", 1, 65535).value_or(kPerfPort));
+  const auto port = static_cast<std::uint16_t>(
+      arguments.number("port", 1, 65535).value_or(kPerfService.usual_port));
   const std::string name = choose_adapter(arguments);
 
   if (plan.threaded()) {
@@ -209,11 +166,13 @@ int perf_main(const Arguments& arguments) {
   if (const auto cpu = plan.own_cpu()) pin_to_cpu(*cpu);
   const Device adapter = open_active(name);
   if (listening) {
-    perf_server(adapter, port);
+    Control control = await_client(kPerfService, address_of(adapter), port);
+    telling_peer(control, [&] { serve_perf(adapter, control); });
     return 0;
   }
   const std::string& host = arguments.operands.front();
-  Control control(reach_server(Address::resolve(host, address_of(adapter).family()), port));
+  Control control =
+      reach_server(kPerfService, Address::resolve(host, address_of(adapter).family()), port);
   try {
     telling_peer(control,
                  [&] { lead_trials(adapter, control, plan, host, arguments.has("json")); });

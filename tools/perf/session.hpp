@@ -6,8 +6,8 @@
 #include <functional>
 #include <optional>
 
+#include "net/control.hpp"
 #include "net/endpoint.hpp"
-#include "perf/control.hpp"
 #include "perf/trial.hpp"
 
 namespace dapple::tool {

@@ -15,8 +15,6 @@ namespace dapple::tool {
 inline constexpr std::uint64_t kPerfProtocol = 1;
 inline constexpr std::uint32_t kLargestMessage = 1U << 30;
 inline constexpr std::uint32_t kLargestWindow = 4096;
-// How long either side waits for any sign of life from the other.
-inline constexpr Seconds kPeerPatience{30};
 
 enum class Operation { kSend, kWrite, kRead, kDatagram };
 inline constexpr std::array<std::string_view, 4> kOperationNames{"send", "write", "read", "ud"};

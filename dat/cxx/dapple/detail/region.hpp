@@ -40,6 +40,7 @@ class Region {
   [[nodiscard]] std::uint64_t address() const noexcept {
     return reinterpret_cast<std::uintptr_t>(bytes_.data());
   }
+  [[nodiscard]] DAT_LMR_HANDLE lmr() const noexcept { return lmr_.get(); }
   [[nodiscard]] std::uint32_t remote_key() const noexcept { return remote_key_; }
   [[nodiscard]] DAT_LMR_TRIPLET segment(std::size_t offset, std::size_t size) const noexcept {
     return {address() + offset, static_cast<DAT_SEG_LENGTH>(size), local_key_};

@@ -1,17 +1,19 @@
-#include "perf/control.hpp"
+#include "net/control.hpp"
 
 #include <poll.h>
 
 #include <array>
 #include <stdexcept>
 
+#include "cli/child.hpp"
 #include "cli/text.hpp"
-#include "perf/trial.hpp"
 
 namespace dapple::tool {
 namespace {
 
 constexpr std::size_t kLongestControlLine = 4096;
+constexpr Seconds kControlConnectTimeout{10};
+constexpr Seconds kServerStartPatience{2};
 
 }  // namespace
 
@@ -48,5 +50,51 @@ json::object Control::receive() {
 bool Control::readable() const { return !unread_.empty() || socket_.ready(POLLIN, Seconds(0)); }
 
 void Control::report_failure(const std::string& reason) const { send({{"error", reason}}); }
+
+void telling_peer(const Control& control, const std::function<void()>& side) {
+  try {
+    side();
+  } catch (const std::exception& error) {
+    control.report_failure(error.what());
+    throw;
+  }
+}
+
+void with_local_server(const std::function<void(Control&)>& server,
+                       const std::function<void(Control&)>& client) {
+  std::pair<File, File> ends = socket_pair();
+  Child child([&] {
+    ends.first = File();
+    Control control(std::move(ends.second));
+    try {
+      control.receive();
+      server(control);
+      return 0;
+    } catch (const std::exception& error) {
+      control.report_failure(error.what());
+      return kExitFailure;
+    }
+  });
+  ends.second = File();
+  Control control(std::move(ends.first));
+  client(control);
+  child.finish(kPeerPatience);
+}
+
+Control await_client(const Service& service, const Address& own, std::uint16_t port) {
+  const File listener = listen_socket(own, port);
+  complain(concat("waiting for: dapple ", service.command, " ",
+                  port == service.usual_port ? "" : concat("--port ", port, " "), own.text()));
+  return Control(accept_socket(listener));
+}
+
+Control reach_server(const Service& service, const Address& host, std::uint16_t port) {
+  try {
+    return Control(connect_socket(host, port, kControlConnectTimeout, kServerStartPatience));
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(concat(error.what(), "; run 'dapple ", service.command,
+                                    " --listen' there, and use the address that it prints"));
+  }
+}
 
 }  // namespace dapple::tool
