@@ -13,6 +13,7 @@
 #include <span>
 
 #include "base/address.hpp"
+#include "cm/job_key.hpp"
 #include "cm/queue_pair.hpp"
 
 namespace dapple::cm {
@@ -126,6 +127,8 @@ struct Options {
   DeviceKind kind = DeviceKind::verbs;
   // How long an established peer may be silent. It is set on the socket, so it survives adoption.
   std::chrono::milliseconds peer_timeout{30'000};
+  // If set, only peers that hold it can complete a handshake.
+  std::shared_ptr<const JobKey> job_key{};
 };
 
 // The Boost.Asio manager, for every transport but iWARP.

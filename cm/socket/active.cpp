@@ -29,8 +29,9 @@ ConnectionId SocketManager::connect(QueuePair& queue_pair, const Address& peer, 
   connection.service = service;
   connection.known_to_sink = true;
   try {
-    connection.setup = std::make_unique<Setup>(connection.id, options_.kind, queue_pair, service,
-                                               private_data, static_cast<std::uint32_t>(random_()));
+    connection.setup =
+        std::make_unique<Setup>(connection.id, options_.kind, queue_pair, service, private_data,
+                                static_cast<std::uint32_t>(random_()), options_.job_key.get());
     const Clock::time_point now = Clock::now();
     // The fallback goes first: a privileged port is the likelier to belong to some other daemon.
     connection.setup->attempts = {.ports = ports,
@@ -79,6 +80,11 @@ void SocketManager::send_request(CmId& connection) {
     return error == EAGAIN ? await(connection, Interest::write) : attempt_failed(connection, error);
   }
   connection.socket.tune(options_.peer_timeout);
+  await_reply(connection);
+}
+
+void SocketManager::await_reply(CmId& connection) {
+  Setup& setup = *connection.setup;
   await(connection, Interest::read);
   setup.timer.cancel();
   if (setup.attempts.expiry != Clock::time_point::max()) {
@@ -126,7 +132,7 @@ void SocketManager::retry(CmId& connection, const Failure& failure) noexcept {
 
 void SocketManager::expire_requester(CmId& connection) {
   const Setup& setup = *connection.setup;
-  if (setup.handshake.stage() == Stage::awaiting_reply) {
+  if (setup.handshake.stage() != Stage::unsent) {
     return finish(connection, {.ending = Ending::timed_out,
                                .cause = setup.handshake.is_mid_message()
                                             ? "the peer stopped in the middle of its reply"

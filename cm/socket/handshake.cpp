@@ -53,6 +53,9 @@ Failure rejected_for(Reason reason, DeviceKind own) {
     case Reason::local_failure:
       failure.cause = "the peer could not set up its side; its log says why";
       break;
+    case Reason::needs_key:
+      failure.cause = "the peer takes only holders of its job key; set DAPL_JOB_KEY_FILE here too";
+      break;
     default: failure.cause = "the peer's provider rejected the request for a reason unknown here";
   }
   return failure;
@@ -92,6 +95,15 @@ std::string_view unanswered_text(DeviceKind own, std::size_t private_data_size) 
   return "the peer closed without a reply; it has exited, or could not set up its side";
 }
 
+std::string_view unanswered_with_key_text(Stage stage) {
+  if (stage == Stage::awaiting_challenge) {
+    return "the peer closed without proving the job key; it has no DAPL_JOB_KEY_FILE, is stock "
+           "DAPL or an older Dapple, or has exited";
+  }
+  return "the peer closed without a reply; it has exited, or our proof of the job key came too "
+         "late";
+}
+
 std::uint8_t agree_mtu(std::uint8_t own, const wire::Header& peer) {
   if (peer.version < wire::kStockVersion) return std::min(own, kMtu2048);
   return peer.qp.mtu >= 1 && peer.qp.mtu <= kMtu4096 ? std::min(own, peer.qp.mtu) : own;
@@ -113,19 +125,21 @@ void check_size(PrivateData private_data, std::size_t limit) {
 
 }  // namespace
 
-Handshake::Handshake(DeviceKind kind, const Address& peer)
+Handshake::Handshake(DeviceKind kind, const Address& peer, const JobKey* key)
     : stage_(Stage::awaiting_request), kind_(kind) {
+  if (key != nullptr) proof_ = std::make_unique<KeyProof>(*key, Role::acceptor);
   path_.role = Role::acceptor;
   path_.remote_address = peer;
 }
 
 Handshake::Handshake(DeviceKind kind, QueuePair& queue_pair, Service service,
-                     PrivateData private_data, std::uint32_t random)
+                     PrivateData private_data, std::uint32_t random, const JobKey* key)
     : stage_(Stage::unsent),
       kind_(kind),
       queue_pair_(&queue_pair),
       own_data_size_(private_data.size()) {
   check_size(private_data, kMaxPrivateData);
+  if (key != nullptr) proof_ = std::make_unique<KeyProof>(*key, Role::requester);
   std::copy(private_data.begin(), private_data.end(), data_.begin());
   if (queue_pair.info().type == QpType::rc) queue_pair.to_init();
   request_.qp = queue_pair.info();
@@ -137,8 +151,20 @@ Handshake::Handshake(DeviceKind kind, QueuePair& queue_pair, Service service,
 void Handshake::start(const Address& local, const Address& peer) {
   request_.sender = local;
   path_.remote_address = peer;
-  output_size_ = wire::encode(request_, PrivateData(data_).first(own_data_size_), output_).size();
+  if (!proof_) return write_request();
+  proof_->restart();
+  set_output(proof_->greet(output_));
+  stage_ = Stage::awaiting_challenge;
+}
+
+void Handshake::write_request() {
+  set_output(wire::encode(request_, PrivateData(data_).first(own_data_size_), output_));
   stage_ = Stage::awaiting_reply;
+}
+
+// The message lies at the start of the output buffer.
+void Handshake::set_output(wire::Bytes message) noexcept {
+  output_size_ = proof_ ? proof_->seal(output_, message.size()) : message.size();
 }
 
 void Handshake::restart() noexcept {
@@ -148,8 +174,9 @@ void Handshake::restart() noexcept {
 }
 
 std::span<std::byte> Handshake::input_space() {
-  const std::size_t limit =
-      stage_ == Stage::awaiting_ready ? wire::ready_size(peer_.version) : input_.size();
+  const std::size_t limit = stage_ == Stage::awaiting_ready
+                                ? wire::ready_size(peer_.version) + tag_size()
+                                : input_.size();
   return std::span(input_).subspan(input_size_, limit - input_size_);
 }
 
@@ -157,7 +184,9 @@ void Handshake::received(std::size_t count) {
   input_size_ += count;
   switch (stage_) {
     case Stage::awaiting_reply: read_reply(); break;
-    case Stage::awaiting_request: read_request(); break;
+    case Stage::awaiting_challenge: read_challenge(); break;
+    case Stage::awaiting_request: proof_ ? read_hello() : read_request(); break;
+    case Stage::awaiting_proof: read_request(); break;
     case Stage::awaiting_answer: read_surplus(); break;
     case Stage::awaiting_ready: read_ready(); break;
     default: input_size_ = 0;
@@ -169,12 +198,13 @@ void Handshake::stream_ended(int error_number) noexcept {
                   .cause = "the requester left or fell silent before it confirmed the accept",
                   .error_number = is_hang_up(error_number) ? 0 : error_number,
                   .peer_done = true};
-  if (stage_ == Stage::awaiting_request || stage_ == Stage::awaiting_answer) {
+  if (path_.role == Role::acceptor && stage_ < Stage::awaiting_ready) {
     failure.topic = Topic::cm;
     failure.cause = "the peer left before its request was answered";
   } else if (path_.role == Role::requester && is_hang_up(error_number)) {
     failure.ending = Ending::refused;
     failure.cause = is_mid_message() ? "the peer closed in the middle of its reply"
+                    : proof_         ? unanswered_with_key_text(stage_)
                                      : unanswered_text(kind_, own_data_size_);
   } else if (path_.role == Role::requester) {
     failure.ending = Ending::unreachable;
@@ -189,8 +219,12 @@ wire::Bytes Handshake::take_output() noexcept {
 
 void Handshake::read_request() {
   const wire::Decoded request = wire::decode(input(), wire::Expect::request);
-  if (request.status == Status::incomplete) return;
-  if (request.status == Status::foreign) return end(stray("not a DAT connection request"));
+  if (request.status == Status::incomplete || !admit(request)) return;
+  if (request.status == Status::foreign) {
+    return end(stray(wire::operation_of(input()) == Operation::hello
+                         ? "the peer has a job key, and this process has no DAPL_JOB_KEY_FILE"
+                         : "not a DAT connection request"));
+  }
   peer_ = request.header;
   if (request.status == Status::old_version) return refuse(Reason::old_version);
   if (request.status == Status::too_much_data) return refuse(Reason::too_much_data);
@@ -219,12 +253,16 @@ void Handshake::read_ready() {
     return end({.ending = Ending::accept_failed,
                 .cause = "the requester sent something else in place of the ready message"});
   }
+  const std::size_t size = wire::ready_size(peer_.version);
+  if (input_size_ < size + tag_size()) return;
+  if (proof_ && !is_proven(size)) return end_unproven();
   if (peer_.is_extended() && peer_.qp.type == QpType::rc) queue_pair_->on_ready(ready.word);
   stage_ = Stage::established;
 }
 
 void Handshake::read_reply() {
   const wire::Decoded reply = wire::decode(input(), wire::Expect::reply);
+  if (reply.status != Status::incomplete && !admit(reply)) return;
   switch (reply.status) {
     case Status::incomplete: return;
     case Status::foreign:
@@ -262,8 +300,7 @@ void Handshake::read_accept() {
   bring_up(type);
   const bool has_word = peer_.is_extended() && type == QpType::rc;
   const std::uint16_t version = std::max(peer_.version, wire::kStockVersion);
-  output_size_ =
-      wire::encode_ready(version, has_word ? queue_pair_->ready_word() : 0, output_).size();
+  set_output(wire::encode_ready(version, has_word ? queue_pair_->ready_word() : 0, output_));
   stage_ = Stage::established;
 }
 
@@ -325,7 +362,7 @@ void Handshake::accept(QueuePair& queue_pair, PrivateData private_data, const Ad
   reply.qp.mtu = path_.mtu;
   reply.sender = local;
   reply.service = peer_.service;
-  output_size_ = wire::encode(reply, private_data, output_).size();
+  set_output(wire::encode(reply, private_data, output_));
   stage_ = Stage::awaiting_ready;
 }
 
@@ -353,7 +390,7 @@ void Handshake::send_reject(Operation operation, Reason reason, PrivateData data
   wire::Header reply = peer_;
   reply.operation = operation;
   reply.reason = reason;
-  output_size_ = wire::encode(reply, data, output_).size();
+  set_output(wire::encode(reply, data, output_));
 }
 
 void Handshake::end(const Failure& failure) noexcept {

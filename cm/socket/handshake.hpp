@@ -11,16 +11,19 @@
 #include "base/hang_up.hpp"
 #include "base/log.hpp"
 #include "cm/manager.hpp"
+#include "cm/socket/key_proof.hpp"
 #include "cm/socket/wire.hpp"
 
 namespace dapple::cm {
 
 enum class Stage : std::uint8_t {
-  unsent,            // requester: there is no byte stream yet
-  awaiting_reply,    // requester
-  awaiting_request,  // acceptor
-  awaiting_answer,   // acceptor: the consumer's turn
-  awaiting_ready,    // acceptor
+  unsent,              // requester: there is no byte stream yet
+  awaiting_challenge,  // requester with a job key
+  awaiting_reply,      // requester
+  awaiting_request,    // acceptor; with a job key, a hello comes first
+  awaiting_proof,      // acceptor with a job key: the request that answers its challenge
+  awaiting_answer,     // acceptor: the consumer's turn
+  awaiting_ready,      // acceptor
   established,
   ended,
 };
@@ -34,18 +37,19 @@ struct Failure {
   bool answered = false;
   bool peer_done = false;    // the peer needs no further byte from us
   bool wrong_place = false;  // the service is not at this port now: another attempt may find it
+  bool by_stranger = false;  // anybody can cause this, so the log is rate-limited
 };
 
 // What a queue pair throws passes through. The driver then calls abandon().
 class Handshake {
  public:
-  // The acceptor's side.
-  Handshake(DeviceKind kind, const Address& peer);
+  // The acceptor's side. A key must outlive the handshake.
+  Handshake(DeviceKind kind, const Address& peer, const JobKey* key = nullptr);
   // The requester's side. It takes an RC queue pair to INIT.
   Handshake(DeviceKind kind, QueuePair& queue_pair, Service service, PrivateData private_data,
-            std::uint32_t random);
+            std::uint32_t random, const JobKey* key = nullptr);
 
-  // Requester: a new byte stream joins these two addresses, so the request becomes the output.
+  // Requester: a new byte stream joins these two addresses, so its first message is the output.
   void start(const Address& local, const Address& peer);
   // Requester: forgets the attempt so far.
   void restart() noexcept;
@@ -81,6 +85,9 @@ class Handshake {
 
  private:
   [[nodiscard]] wire::Bytes input() const { return wire::Bytes(input_).first(input_size_); }
+  [[nodiscard]] std::size_t tag_size() const { return proof_ ? kTagSize : 0; }
+  void set_output(wire::Bytes message) noexcept;
+  void write_request();
   void read_request();
   void read_surplus();
   void read_ready();
@@ -92,6 +99,14 @@ class Handshake {
   void send_reject(wire::Operation operation, wire::Reason reason, PrivateData data) noexcept;
   void end(const Failure& failure) noexcept;
 
+  // handshake_key.cpp
+  void read_hello();
+  void refuse_keyless();
+  void read_challenge();
+  bool admit(const wire::Decoded& message);
+  bool is_proven(std::size_t size) noexcept;
+  void end_unproven() noexcept;
+
   Stage stage_;
   DeviceKind kind_;
   bool peer_has_left_ = false;
@@ -100,6 +115,7 @@ class Handshake {
   wire::Header peer_;
   Path path_;
   Failure failure_;
+  std::unique_ptr<KeyProof> proof_;  // null without a job key
   std::unique_ptr<AddressHandle> address_handle_;
 
   // The requester's own private data, until a final reply brings the peer's.

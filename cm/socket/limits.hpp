@@ -16,6 +16,8 @@ struct Limits {
   std::chrono::milliseconds queue_time{60'000};    // for room in the sink
   std::chrono::milliseconds ready_time{30'000};    // from the accept to the ready message
   std::size_t max_unread = 256;                    // sockets with no whole request yet
+  std::size_t max_challenged =
+      1024;                      // sockets that owe a proof of the job key; more wait in the kernel
   std::size_t max_queued = 256;  // requests waiting for room, per port; more wait in the kernel
 };
 

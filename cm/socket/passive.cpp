@@ -105,7 +105,7 @@ void SocketManager::pause_port(Port& port) noexcept {
 bool SocketManager::has_room(const Port& port) const noexcept {
   std::size_t queued = 0;
   for (const Listener* listener : port.listeners) queued += listener->queued.size();
-  return queued < limits_.max_queued;
+  return queued < limits_.max_queued && challenged_.size() < limits_.max_challenged;
 }
 
 void SocketManager::accept_sockets(std::uint16_t number) noexcept {
@@ -147,7 +147,8 @@ bool SocketManager::accept_socket(Port& port) {
   connection.local_port = port.number;
   connection.service = {port.number, true};
   guarded(id, [this](CmId& fresh) {
-    fresh.setup = std::make_unique<Setup>(fresh.id, options_.kind, fresh.peer);
+    fresh.setup =
+        std::make_unique<Setup>(fresh.id, options_.kind, fresh.peer, options_.job_key.get());
     unread_.push_back(*fresh.setup);
     advance(fresh);
   });

@@ -118,7 +118,7 @@ void SocketManager::advance(CmId& connection) {
   } else {
     handshake.received(input.count);
   }
-  if (handshake.stage() == Stage::awaiting_reply && !was_mid_message) {
+  if (connection.role == Role::requester && handshake.stage() == before && !was_mid_message) {
     const Clock::time_point limit = Clock::now() + limits_.message_time;
     reactor_.set(connection.setup->timer, std::min(limit, connection.setup->attempts.expiry),
                  connection.token());
@@ -137,11 +137,32 @@ void SocketManager::follow_stage(CmId& connection, Stage before) {
         failure.wrong_place && (failure.answered || setup.attempts.ports.fallback);
     return may_appear ? retry(connection, failure) : finish(connection, failure);
   }
+  if (stage != before && stage != Stage::awaiting_answer) return answer_greeting(connection);
   await(connection, Interest::read);
-  if (before != Stage::awaiting_request) return;
+  if (stage != before) {
+    setup.unlink();
+    return admit(connection);
+  }
+  if (stage != Stage::awaiting_request) return;
   setup.unlink();
-  if (stage == Stage::awaiting_answer) return admit(connection);
   unread_.push_back(setup);
+}
+
+// With a job key: sends the challenge that a hello asks for, or the request that follows that.
+void SocketManager::answer_greeting(CmId& connection) {
+  Setup& setup = *connection.setup;
+  const int error = connection.socket.send(setup.handshake.take_output());
+  if (is_shortage(error)) throw socket_failure(error, "prove the job key");
+  if (error != 0) {
+    setup.handshake.stream_ended(error);
+    return finish(connection, setup.handshake.failure());
+  }
+  if (connection.role == Role::requester) return await_reply(connection);
+  await(connection, Interest::read);
+  // Strangers who connect and say nothing cannot crowd it out now.
+  setup.unlink();
+  challenged_.push_back(setup);
+  reactor_.set(setup.timer, Clock::now() + limits_.message_time, connection.token());
 }
 
 void SocketManager::expire(CmId& connection) {
@@ -160,7 +181,7 @@ void SocketManager::expire(CmId& connection) {
 
   if (late->role == Role::requester) return expire_requester(*late);
   if (stage == Stage::awaiting_answer) return refuse(*late, wire::Reason::queue_full);
-  if (stage == Stage::awaiting_request) {
+  if (stage == Stage::awaiting_request || stage == Stage::awaiting_proof) {
     return finish(*late, {.topic = Topic::cm, .cause = "no whole request came in time"});
   }
   finish(*late, {.ending = Ending::accept_failed,
@@ -272,6 +293,8 @@ void SocketManager::discard(CmId& connection) noexcept {
 
 void SocketManager::log_outcome(const CmId& connection, const Failure& failure) noexcept {
   if (!log_enabled(failure.topic)) return;
+  const std::optional<std::uint64_t> left_out = failure.by_stranger ? strangers_.admit() : 0;
+  if (!left_out) return;
   try {
     const bool outgoing = connection.role == Role::requester;
     std::string text = outgoing ? "connection to " : "connection from ";
@@ -281,7 +304,7 @@ void SocketManager::log_outcome(const CmId& connection, const Failure& failure) 
     if (failure.error_number != 0) {
       text += " (" + std::generic_category().message(failure.error_number) + ")";
     }
-    log(failure.topic, text);
+    log(failure.topic, text, RateLimit::suffix(*left_out));
   } catch (const std::exception&) {
     log(failure.topic, failure.cause);
   }

@@ -12,6 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/rate_limit.hpp"
 #include "cm/socket/handshake.hpp"
 #include "cm/socket/limits.hpp"
 #include "cm/socket/ports.hpp"
@@ -108,6 +109,7 @@ class SocketManager final : public Manager, private Reactor::Client {
   void serve(ConnectionId id) noexcept;
   void advance(CmId& connection);
   void follow_stage(CmId& connection, Stage before);
+  void answer_greeting(CmId& connection);
   void expire(CmId& connection);
   void await(CmId& connection, Interest interest);
   void establish(CmId& connection);
@@ -116,11 +118,12 @@ class SocketManager final : public Manager, private Reactor::Client {
   void finish_later(CmId& connection, const Failure& failure) noexcept;
   static void hang_up(CmId& connection, bool peer_done) noexcept;
   void discard(CmId& connection) noexcept;
-  static void log_outcome(const CmId& connection, const Failure& failure) noexcept;
+  void log_outcome(const CmId& connection, const Failure& failure) noexcept;
 
   // active.cpp
   void attempt_connect(CmId& connection);
   void send_request(CmId& connection);
+  void await_reply(CmId& connection);
   void attempt_failed(CmId& connection, int error);
   void retry(CmId& connection, const Failure& failure) noexcept;
   void expire_requester(CmId& connection);
@@ -148,7 +151,9 @@ class SocketManager final : public Manager, private Reactor::Client {
   std::uint64_t last_id_ = 0;
   Reactor reactor_;
   SetupList unread_;  // the longest silent first
+  SetupList challenged_;
   SetupList awaiting_ready_;
+  RateLimit strangers_;
   std::map<std::uint16_t, Port> ports_;
   std::map<ListenerId, Listener> listeners_;
   std::unordered_map<ConnectionId, CmId> connections_;

@@ -210,11 +210,24 @@ Bytes encode_ready(std::uint16_t version, std::uint32_t word, Buffer& out) {
 
 Ready decode_ready(Bytes input, std::uint16_t version) {
   if (input.size() < kPrefixSize) return {Status::incomplete};
-  if (static_cast<Operation>(load<Prefix>(input).operation.value()) != Operation::ready) {
-    return {Status::foreign};
-  }
+  if (operation_of(input) != Operation::ready) return {Status::foreign};
   if (input.size() < ready_size(version)) return {Status::incomplete};
   return {Status::complete, version >= kVersion ? load<ReadyLayout>(input).word.value() : 0};
+}
+
+Operation operation_of(Bytes input) {
+  return static_cast<Operation>(load<Prefix>(input).operation.value());
+}
+
+Bytes encode_greeting(Operation operation, const Nonce& nonce, Buffer& out) {
+  const Prefix prefix = make_prefix(kVersion, operation);
+  std::memcpy(out.data(), &prefix, sizeof prefix);
+  std::copy(nonce.begin(), nonce.end(), out.data() + sizeof prefix);
+  return Bytes(out).first(kGreetingSize);
+}
+
+Bytes encode_denial(Buffer& out) {
+  return encode_greeting(Operation::denial, {}, out).first(kPrefixSize);
 }
 
 }  // namespace dapple::cm::wire

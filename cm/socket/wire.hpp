@@ -18,6 +18,8 @@ inline constexpr std::size_t kPrefixSize = 4;  // version and operation
 inline constexpr std::size_t kHeaderSize = 148;
 inline constexpr std::size_t kLongHeaderExtra = 2;
 inline constexpr std::size_t kMaxMessageSize = kHeaderSize + kLongHeaderExtra + kMaxPrivateData;
+using Nonce = std::array<std::byte, 32>;
+inline constexpr std::size_t kGreetingSize = kPrefixSize + sizeof(Nonce);  // a hello or challenge
 inline constexpr std::uint32_t kPsnMask = 0xffffff;
 
 // Sent before an established connection's socket is closed, as stock does.
@@ -25,7 +27,7 @@ inline constexpr std::array kDisconnect{std::byte{0}, std::byte{0}, std::byte{0x
                                         std::byte{0xad}};
 
 using Bytes = std::span<const std::byte>;
-using Buffer = std::array<std::byte, kMaxMessageSize>;
+using Buffer = std::array<std::byte, kMaxMessageSize + kTagSize>;
 
 enum class Operation : std::uint16_t {
   request = 1,
@@ -33,6 +35,10 @@ enum class Operation : std::uint16_t {
   consumer_reject = 3,
   provider_reject = 4,
   ready = 5,  // InfiniBand's RTU, "ready to use"
+  // With a job key, before the request.
+  hello = 6,
+  challenge = 7,
+  denial = 8,
 };
 
 // Why a provider rejects. A request holds `unspecified`, so that is what stock's echo says.
@@ -45,6 +51,7 @@ enum class Reason : std::uint8_t {
   too_much_data = 5,
   old_version = 6,
   local_failure = 7,
+  needs_key = 9,
 };
 
 // A request, accept or reject, less its private data.
@@ -91,5 +98,10 @@ struct Ready {
 
 // `version` is the one agreed in the accept. The message's own proves nothing: stock echoes ours.
 Ready decode_ready(Bytes input, std::uint16_t version);
+
+// The input must hold a prefix.
+Operation operation_of(Bytes input);
+Bytes encode_greeting(Operation operation, const Nonce& nonce, Buffer& out);
+Bytes encode_denial(Buffer& out);
 
 }  // namespace dapple::cm::wire

@@ -131,6 +131,7 @@ void apply_environment(Settings& settings) {
   settings.netdev = environment_text("DAPL_SCM_NETDEV");
   settings.mtu = read_mtu();
   settings.pkey = read_pkey();
+  settings.job_key = cm::read_job_key();
   read_variable("DAPL_IB_SL", 15, settings.service_level);
   read_variable("DAPL_ACK_RETRY", 7, settings.ack_retry);
   read_variable("DAPL_RNR_TIMER", 31, settings.rnr_timer);

@@ -3,9 +3,12 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "cm/job_key.hpp"
 
 namespace dapple::device {
 
@@ -29,6 +32,7 @@ struct Settings {
   std::uint32_t max_inline = 200;
   std::optional<std::uint32_t> max_queue_depth;    // DAPL_WR_MAX
   std::chrono::milliseconds peer_timeout{30'000};  // DAPL_PEER_TIMEOUT_MS
+  std::shared_ptr<const cm::JobKey> job_key;       // DAPL_JOB_KEY_FILE, or null
 };
 
 // Reads field 7 of a dat.conf line, and the environment. A number out of range is clamped with a

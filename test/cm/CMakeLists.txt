@@ -3,6 +3,7 @@ dapple_test_program(cm_test
   driver_test.cpp
   fixture.cpp
   handshake_test.cpp
+  job_key_test.cpp
   passive_test.cpp
   load_test.cpp
   ports_test.cpp
@@ -25,7 +26,7 @@ function(cm_test name)
   set_tests_properties(cm.${name} PROPERTIES LABELS sanitize TIMEOUT 300)
 endfunction()
 
-foreach(suite wire handshake driver active passive ports load)
+foreach(suite wire handshake driver active passive ports load job_key)
   cm_test(${suite} cm_test --run_test=${suite}_tests)
 endforeach()
 cm_test(faults cm_fault_test)

@@ -27,7 +27,9 @@ function(dapple_fuzzer name runs)
 endfunction()
 
 dapple_fuzzer(handshake 150000 handshake.cpp
-  "${PROJECT_SOURCE_DIR}/cm/socket/handshake.cpp" "${PROJECT_SOURCE_DIR}/cm/socket/wire.cpp")
+  "${PROJECT_SOURCE_DIR}/cm/socket/handshake.cpp" "${PROJECT_SOURCE_DIR}/cm/socket/wire.cpp"
+  "${PROJECT_SOURCE_DIR}/cm/socket/handshake_key.cpp" "${PROJECT_SOURCE_DIR}/cm/socket/key_proof.cpp")
+target_link_libraries(fuzz_handshake PRIVATE cm)
 
 dapple_fuzzer(dat_conf 10000 dat_conf.cpp
   "${PROJECT_SOURCE_DIR}/dat/conf/parse.cpp" "${PROJECT_SOURCE_DIR}/dat/conf/text.cpp")

@@ -10,7 +10,8 @@ DeviceState::DeviceState(const Settings& settings, const Address& own_address,
       address(own_address),
       tcp_only(settings.tcp_only),
       mtu(std::min(settings.mtu.value_or(kMaxDatagram), kMaxDatagram)),
-      peer_timeout(settings.peer_timeout) {}
+      peer_timeout(settings.peer_timeout),
+      job_key(settings.job_key) {}
 
 cm::QpInfo Context::info(cm::QpType type, std::uint32_t qpn) const {
   cm::QpInfo info;

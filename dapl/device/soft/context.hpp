@@ -19,6 +19,7 @@ struct DeviceState {
   const bool tcp_only;
   const std::uint32_t mtu;
   const std::chrono::milliseconds peer_timeout;
+  const std::shared_ptr<const cm::JobKey> job_key;
 
   const AddressSpace address_space;
   Random random;

@@ -105,8 +105,8 @@ class SoftDevice final : public Device {
   [[nodiscard]] const Attributes& attributes() const override { return attributes_; }
 
   std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) override {
-    return cm::make_socket_manager({state_.address, cm::DeviceKind::soft, state_.peer_timeout},
-                                   sink);
+    return cm::make_socket_manager(
+        {state_.address, cm::DeviceKind::soft, state_.peer_timeout, state_.job_key}, sink);
   }
   std::unique_ptr<ProtectionZone> create_zone() override {
     if (++last_zone_ == 0) ++last_zone_;
