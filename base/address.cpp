@@ -18,6 +18,11 @@ bool is_loopback(const Address& address) {
   return ntohl(address.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
+bool is_multicast(const Address& address) {
+  if (address.family() == AF_INET6) return IN6_IS_ADDR_MULTICAST(&address.v6.sin6_addr);
+  return address.family() == AF_INET && IN_MULTICAST(ntohl(address.v4.sin_addr.s_addr));
+}
+
 bool same_host(const Address& left, const Address& right) {
   if (left.family() != right.family()) return false;
   return left.family() == AF_INET6 ? IN6_ARE_ADDR_EQUAL(&left.v6.sin6_addr, &right.v6.sin6_addr)

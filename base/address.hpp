@@ -29,6 +29,7 @@ union Address {
 Address copy_ip_address(const sockaddr* source);
 
 bool is_loopback(const Address& address);
+bool is_multicast(const Address& address);
 
 // Whether the two are equal but for their ports and scopes.
 bool same_host(const Address& left, const Address& right);

@@ -176,6 +176,29 @@ DAT_RETURN cno_trigger(DAT_CNO_HANDLE cno, DAT_EVD_HANDLE* evd) { return cno_wai
 
 }  // namespace
 
+// It polls once at most: another poll could drop datagrams whose receives are about to be reposted.
+DAT_RETURN evd_dequeue_many(DAT_EVD_HANDLE evd, va_list arguments) noexcept {
+  auto* events = va_arg(arguments, DAT_EVENT*);
+  const auto capacity = va_arg(arguments, DAT_COUNT);
+  auto* taken = va_arg(arguments, DAT_COUNT*);
+  if (taken == nullptr) return bad_argument(4);
+  *taken = 0;
+  if (capacity < 1) return bad_argument(3);
+  const DAT_RETURN status = dequeue_contended(evd, events);
+  if (status != kSuccess) return status;
+  DAT_COUNT count = 1;
+  fast_call<Evd>(evd, [&](Evd& object) {
+    // A dequeue may drop the lock, and the EVD may be freed meanwhile.
+    while (count < capacity && slot_of(evd).kind.load(std::memory_order_relaxed) == Kind::evd &&
+           object.size() != 0 && object.dequeue(events[count]) == kSuccess) {
+      ++count;
+    }
+    return kSuccess;
+  });
+  *taken = count;
+  return kSuccess;
+}
+
 void add_event_calls(DAT_PROVIDER& table) {
   table.evd_create_func = evd_create;
   table.evd_free_func = evd_free;

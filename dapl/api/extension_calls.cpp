@@ -73,64 +73,6 @@ DAT_RETURN inject(DAT_EP_HANDLE ep, va_list arguments) noexcept {
       ep, [&](Endpoint& endpoint) { return endpoint.inject(data, size, address, immediate); });
 }
 
-core::UdService& ud_of(const Endpoint& endpoint) {
-  require(endpoint.is_datagram(), endpoint.not_datagram());
-  return *endpoint.ud();
-}
-
-core::AddressHandle& destination_of(const Endpoint& endpoint, const DAT_IB_ADDR_HANDLE* address) {
-  core::AddressHandle* found = ud_of(endpoint).find_destination(&required(address, 2));
-  if (found == nullptr) throw core::StatusError(bad_handle(DAT_INVALID_HANDLE2));
-  return *found;
-}
-
-DAT_RETURN free_address(DAT_EP_HANDLE ep, va_list arguments) {
-  const auto* address = va_arg(arguments, const DAT_IB_ADDR_HANDLE*);
-  return call<Endpoint>("dat_ib_ud_ah_free", ep,
-                        [&](Endpoint& endpoint) { destroy(destination_of(endpoint, address)); });
-}
-
-// Nothing of a UD handshake outlives its event.
-DAT_RETURN free_handshake(DAT_EP_HANDLE ep) {
-  return call<Endpoint>("dat_ib_ud_cm_free", ep, [](Endpoint& endpoint) {
-    require(endpoint.is_datagram(), endpoint.not_datagram());
-  });
-}
-
-DAT_RETURN export_address(DAT_EP_HANDLE ep, va_list arguments) {
-  auto* address = va_arg(arguments, DAPPLE_UD_ADDRESS*);
-  return call<Endpoint>("dapple_ud_export_address", ep, [&](Endpoint& endpoint) {
-    required(address, 2) = ud_of(endpoint).export_address();
-  });
-}
-
-DAT_RETURN import_address(DAT_EP_HANDLE ep, va_list arguments) {
-  const auto* address = va_arg(arguments, const DAPPLE_UD_ADDRESS*);
-  auto* handle = va_arg(arguments, DAT_IB_ADDR_HANDLE*);
-  return call<Endpoint>("dapple_ud_import_address", ep, [&](Endpoint& endpoint) {
-    DAT_IB_ADDR_HANDLE& result = required(handle, 3);
-    result = ud_of(endpoint).import_address(required(address, 2));
-  });
-}
-
-DAT_RETURN identify_peer(DAT_EP_HANDLE ep, va_list arguments) {
-  const auto* address = va_arg(arguments, const DAT_IB_ADDR_HANDLE*);
-  auto* id = va_arg(arguments, DAPPLE_UD_ID*);
-  return call<Endpoint>("dapple_ud_peer_id", ep, [&](Endpoint& endpoint) {
-    const cm::Gid node = destination_of(endpoint, address).device().node();
-    std::copy(node.begin(), node.end(), required(id, 3).node);
-    id->qpn = address->qpn;
-  });
-}
-
-DAT_RETURN query_link(DAT_EP_HANDLE ep, va_list arguments) {
-  auto* link = va_arg(arguments, DAPPLE_LINK*);
-  return call<Endpoint>("dapple_ep_query_link", ep, [&](const Endpoint& endpoint) {
-    required(link, 2) = {endpoint.link().kind, {}};
-    endpoint.link().why.copy(link->why, sizeof link->why - 1);
-  });
-}
-
 DAT_RETURN allocate_memory(DAT_IA_HANDLE ia, va_list arguments) {
   const auto size = va_arg(arguments, DAT_VLEN);
   auto** memory = va_arg(arguments, void**);
@@ -213,8 +155,6 @@ DAT_RETURN open_query(const char* name, va_list arguments) {
     case DAT_IB_FETCH_AND_ADD_OP: return post_atomic(handle, Opcode::fetch_add, arguments);
     case DAT_IB_CMP_AND_SWAP_OP: return post_atomic(handle, Opcode::compare_swap, arguments);
     case DAT_IB_RDMA_WRITE_IMMED_OP: return post_write_immediate(handle, arguments);
-    case DAT_IB_UD_AH_FREE_OP: return free_address(handle, arguments);
-    case DAT_IB_UD_CM_FREE_OP: return free_handshake(handle);
     case DAT_IB_QUERY_COUNTERS_OP: return read_counters(handle, false, arguments);
     case DAT_IB_PRINT_COUNTERS_OP: return read_counters(handle, true, arguments);
     case DAT_IB_START_COUNTERS_OP:
@@ -224,13 +164,10 @@ DAT_RETURN open_query(const char* name, va_list arguments) {
     case DAT_IB_CLOSE_QUERY_OP: return close_query(handle);
     case DAPPLE_SEND_IMMED_OP: return post_addressed<Opcode::send_immediate>(handle, arguments);
     case DAPPLE_INJECT_OP: return inject(handle, arguments);
-    case DAPPLE_UD_EXPORT_ADDRESS_OP: return export_address(handle, arguments);
-    case DAPPLE_UD_IMPORT_ADDRESS_OP: return import_address(handle, arguments);
-    case DAPPLE_UD_PEER_ID_OP: return identify_peer(handle, arguments);
     case DAPPLE_EP_QUERY_LINK_OP: return query_link(handle, arguments);
     case DAPPLE_MEM_ALLOC_OP: return allocate_memory(handle, arguments);
     case DAPPLE_MEM_FREE_OP: return free_memory(handle, arguments);
-    default: return kUnsupported;  // the collectives too
+    default: return datagram_extension(handle, op, arguments);
   }
 }
 

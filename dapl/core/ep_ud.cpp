@@ -9,6 +9,21 @@ namespace {
 
 constexpr cm::Ended kLocalError{.reason = cm::Ending::local_error, .private_data = {}};
 
+device::SenderId to_sender_id(const DAPPLE_UD_ID& id) { return {std::to_array(id.node), id.qpn}; }
+
+Address checked_group(const DAT_SOCK_ADDR& given) {
+  const bool is_ip = given.sa_family == AF_INET || given.sa_family == AF_INET6;
+  Address group;
+  group.any.sa_family = given.sa_family;
+  if (is_ip) group = copy_ip_address(&given);
+  if (!is_multicast(group)) {
+    throw Error(
+        failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_MALFORMED),
+        dapple::to_string(group) + " is not a multicast address, in 224.0.0.0/4 or ff00::/8");
+  }
+  return group.port() == 0 ? group.with_port(DAPPLE_UD_GROUP_PORT) : group;
+}
+
 }  // namespace
 
 UdService::UdService(Endpoint& endpoint)
@@ -108,10 +123,39 @@ DAT_IB_ADDR_HANDLE UdService::import_address(const DAPPLE_UD_ADDRESS& encoded) {
   if (peer.adapter.family() == AF_INET6 && own.family() == AF_INET6) {
     peer.adapter.v6.sin6_scope_id = own.v6.sin6_scope_id;
   }
+  return keep(queue_pair().create_address_handle(peer.info, peer.adapter), peer.info.qpn,
+              peer.adapter);
+}
+
+DAT_IB_ADDR_HANDLE UdService::keep(std::unique_ptr<cm::AddressHandle> handle, std::uint32_t qpn,
+                                   const Address& address) {
   ProtectionZone& zone = *endpoint_.setup_.zone;
-  const auto& address = zone.address_handles().make<AddressHandle>(
-      zone, queue_pair().create_address_handle(peer.info, peer.adapter), nullptr);
-  return address.describe(peer.info.qpn, peer.adapter);
+  return zone.address_handles()
+      .make<AddressHandle>(zone, std::move(handle), nullptr)
+      .describe(qpn, address);
+}
+
+DAT_IB_ADDR_HANDLE UdService::sender_address(const DAPPLE_UD_ID& sender) {
+  device::FoundAddress found = queue_pair().address_of_sender(to_sender_id(sender));
+  return keep(std::move(found.handle), sender.qpn, found.address);
+}
+
+void UdService::prepare_reply(const DAPPLE_UD_ID& sender) {
+  const device::SenderId id = to_sender_id(sender);
+  if (replies_.find(id) == nullptr) replies_.add(id, queue_pair().address_of_sender(id).handle);
+}
+
+DAT_IB_ADDR_HANDLE UdService::group_address(const DAT_SOCK_ADDR& group) {
+  const Address checked = checked_group(group);
+  return keep(queue_pair().address_of_group(checked), device::kGroupQpn, checked);
+}
+
+void UdService::join(const DAT_SOCK_ADDR& group) { queue_pair().join(checked_group(group)); }
+
+void UdService::leave(const DAT_SOCK_ADDR& group) { queue_pair().leave(checked_group(group)); }
+
+std::uint32_t UdService::path_payload(const AddressHandle& destination) const {
+  return std::min(queue_pair().path_payload(destination.device()), mtu_);
 }
 
 AddressHandle* UdService::find_destination(const DAT_IB_ADDR_HANDLE* address) const noexcept {
@@ -130,24 +174,76 @@ DAT_RETURN UdService::set_destination(device::Request& request,
   return kSuccess;
 }
 
-DAT_RETURN UdService::check_and_send(device::Request& request,
-                                     const DAT_IB_ADDR_HANDLE* address) noexcept {
-  DAT_RETURN status = set_destination(request, address);
-  if (status != kSuccess) return status;
+DAT_RETURN UdService::check(device::Request& request, InlinePayload& payload) noexcept {
   if ((request.flags & ~kAllCompletionFlags) != 0) return bad_argument(6);
   if (request.segment_count > endpoint_.setup_.max_send_segments()) return bad_argument(2);
   std::uint64_t length = 0;
-  status =
-      endpoint_.adapter().memory().check(endpoint_, *endpoint_.zone(), request.segments,
-                                         request.segment_count, Direction::read, &sources_, length);
-  InlinePayload payload;
-  if (status != kSuccess) {
-    if (!payload.take(request, endpoint_.adapter().limits().max_inject)) return status;
-    length = request.length;
+  if (request.segment_count != 1 || request.segments == nullptr ||
+      !sources_.covers(*request.segments, length)) {
+    const DAT_RETURN status = endpoint_.adapter().memory().check(
+        endpoint_, *endpoint_.zone(), request.segments, request.segment_count, Direction::read,
+        &sources_, length);
+    if (status != kSuccess) {
+      if (!payload.take(request, endpoint_.adapter().limits().max_inject)) return status;
+      length = request.length;
+    }
   }
   if (length > mtu_) return failure(DAT_LENGTH_ERROR);
   request.length = static_cast<std::uint32_t>(length);
-  return endpoint_.submit(request, DCNT_EP_POST_SEND_UD);
+  return kSuccess;
+}
+
+DAT_RETURN UdService::check_and_send(device::Request& request,
+                                     const DAT_IB_ADDR_HANDLE* address) noexcept {
+  InlinePayload payload;
+  DAT_RETURN status = set_destination(request, address);
+  if (status == kSuccess) status = check(request, payload);
+  return status == kSuccess ? endpoint_.submit(request, DCNT_EP_POST_SEND_UD) : status;
+}
+
+DAT_RETURN UdService::describe(const DAPPLE_UD_SEND& send, device::Request& request,
+                               InlinePayload& payload) noexcept {
+  request = {};
+  request.opcode =
+      send.immediate == nullptr ? device::Opcode::send : device::Opcode::send_immediate;
+  request.flags = bits(send.flags);
+  request.segments = send.segments;
+  request.segment_count = static_cast<std::uint32_t>(send.count);
+  request.cookie = send.cookie.as_64;
+  if (send.immediate != nullptr) request.immediate = *send.immediate;
+  if (send.ah != nullptr || send.sender == nullptr) {
+    const DAT_RETURN status = set_destination(request, send.ah);
+    if (status != kSuccess) return status;
+  } else {
+    request.destination = replies_.find(to_sender_id(*send.sender));
+    request.remote_key = send.sender->qpn;
+    if (request.destination == nullptr) return kReplyUnprepared;
+  }
+  return check(request, payload);
+}
+
+DAT_RETURN UdService::post_sends(std::span<const DAPPLE_UD_SEND> sends,
+                                 std::size_t& posted) noexcept {
+  std::array<device::Request, 64> requests;
+  InlinePayload payload;
+  DAT_RETURN status = kSuccess;
+  while (status == kSuccess && posted < sends.size()) {
+    std::size_t ready = 0;
+    while (ready < requests.size() && posted + ready < sends.size()) {
+      status = describe(sends[posted + ready], requests[ready], payload);
+      // There is room for one unregistered payload, so it ends its batch.
+      if (status != kSuccess || (requests[ready++].flags & device::kInlineFlag) != 0) break;
+    }
+    if (ready == 0) break;
+    std::size_t taken = 0;
+    const DAT_RETURN outcome = endpoint_.queue_pair_->post_batch({requests.data(), ready}, taken);
+    for (std::size_t i = 0; i < taken; ++i) {
+      endpoint_.fast_.count(DCNT_EP_POST_SEND_UD, requests[i].length);
+    }
+    posted += taken;
+    if (outcome != kSuccess) return outcome;
+  }
+  return status;
 }
 
 }  // namespace dapple::core

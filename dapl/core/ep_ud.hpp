@@ -3,10 +3,15 @@
 // and DISCONNECTED only if its queue pair fails.
 #pragma once
 
+#include <span>
+
 #include "core/address_handle.hpp"
 #include "core/ep.hpp"
+#include "core/reply_cache.hpp"
 
 namespace dapple::core {
+
+class InlinePayload;
 
 class UdService final : public Service {
  public:
@@ -18,6 +23,19 @@ class UdService final : public Service {
   // Null unless the consumer's handle is live and of this endpoint's zone.
   [[nodiscard]] AddressHandle* find_destination(const DAT_IB_ADDR_HANDLE* address) const noexcept;
 
+  [[nodiscard]] DAT_IB_ADDR_HANDLE sender_address(const DAPPLE_UD_ID& sender);
+  [[nodiscard]] DAT_IB_ADDR_HANDLE group_address(const DAT_SOCK_ADDR& group);
+  void join(const DAT_SOCK_ADDR& group);
+  void leave(const DAT_SOCK_ADDR& group);
+  [[nodiscard]] DAPPLE_UD_DROPS drops() const { return queue_pair().drops(); }
+  [[nodiscard]] std::uint32_t path_payload(const AddressHandle& destination) const;
+
+  // What post_sends gives at a reply that needs prepare_reply first, which takes the control lock.
+  static constexpr DAT_RETURN kReplyUnprepared = failure(DAT_INVALID_ADDRESS);
+  // Adds to `posted`, and starts there.
+  DAT_RETURN post_sends(std::span<const DAPPLE_UD_SEND> sends, std::size_t& posted) noexcept;
+  void prepare_reply(const DAPPLE_UD_ID& sender);
+
   // Sets the request's destination.
   DAT_RETURN set_destination(device::Request& request, const DAT_IB_ADDR_HANDLE* address) noexcept;
   // In the request, the caller sets the opcode, flags, segments, cookie and any immediate data.
@@ -27,7 +45,7 @@ class UdService final : public Service {
     if (request.segment_count != 1 || request.segments == nullptr ||
         !sources_.covers(*request.segments, length) || length > mtu_ ||
         request.flags > kAllCompletionFlags || address == nullptr ||
-        address->ah != last_destination_) [[unlikely]] {
+        address->ah != last_destination_ || last_destination_ == nullptr) [[unlikely]] {
       return check_and_send(request, address);
     }
     const auto* destination = endpoint_.live<AddressHandle>(last_destination_);
@@ -50,20 +68,30 @@ class UdService final : public Service {
   void on_ended(Connection& handshake, const cm::Ended& ended) noexcept override;
   [[nodiscard]] bool is_busy() const noexcept override { return !handshakes_.empty(); }
   [[nodiscard]] std::uint32_t pending_receives() noexcept override;
-  void clear_caches() noexcept override { sources_.clear(); }
+  void clear_caches() noexcept override {
+    sources_.clear();
+    replies_.clear();
+  }
   void close() noexcept override;
   void on_down(bool orderly) noexcept override;
   void on_drained() noexcept override {}
 
   [[nodiscard]] device::QueuePair& queue_pair() const;
   void drop_handshakes() noexcept;
+  [[nodiscard]] DAT_IB_ADDR_HANDLE keep(std::unique_ptr<cm::AddressHandle> handle,
+                                        std::uint32_t qpn, const Address& address);
+  // Checks all but the destination, and sets the length. Unregistered bytes go into `payload`.
+  DAT_RETURN check(device::Request& request, InlinePayload& payload) noexcept;
+  DAT_RETURN describe(const DAPPLE_UD_SEND& send, device::Request& request,
+                      InlinePayload& payload) noexcept;
   [[gnu::noinline]] DAT_RETURN check_and_send(device::Request& request,
                                               const DAT_IB_ADDR_HANDLE* address) noexcept;
 
   Endpoint& endpoint_;
   RegionCache sources_;
-  DAT_HANDLE last_destination_ = nullptr;  // set before that cache is first filled
+  DAT_HANDLE last_destination_ = nullptr;
   std::uint32_t mtu_;
+  ReplyCache replies_;
   List<Connection> handshakes_;  // owned
 };
 

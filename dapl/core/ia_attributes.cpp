@@ -71,6 +71,11 @@ void Adapter::name_attributes() {
       {DAPPLE_ATTR_UD_SENDER, flag(device.datagrams)},
       {DAPPLE_ATTR_UD_ADDRESS, flag(device.datagrams)},
       {DAPPLE_ATTR_ALLOCATOR, "TRUE"},
+      {DAPPLE_ATTR_UD_REPLY, flag(device.replies)},
+      {DAPPLE_ATTR_UD_MULTICAST, flag(device.multicast)},
+      {DAPPLE_ATTR_UD_BATCH, flag(device.datagrams)},
+      {DAPPLE_ATTR_UD_DROPS, flag(device.datagrams)},
+      {DAPPLE_ATTR_UD_PATH, flag(device.datagrams)},
   };
   attribute_values_.reserve(table.size());
   for (const auto& [name, value] : table) {

@@ -11,6 +11,7 @@
 // A queue pair may feed the queues of another worker. The two workers then share one lock.
 #pragma once
 
+#include <dapple/extensions.h>
 #include <dapple/link.h>
 #include <dat2/udat.h>
 
@@ -72,6 +73,8 @@ struct Attributes {
 
   bool atomics = false;
   bool datagrams = false;
+  bool replies = false;    // QueuePair::address_of_sender works
+  bool multicast = false;  // join, leave and address_of_group work
   // True if posted work moves only inside poll(), arm() and service().
   bool needs_progress = false;
   // True if all UD queue pairs must have the same worker.
@@ -118,6 +121,33 @@ class AddressHandle : public cm::AddressHandle {
   // What Completion::sender_node is for this peer's datagrams.
   [[nodiscard]] virtual cm::Gid node() const = 0;
 };
+
+// A UD endpoint, as the completions of its datagrams name it.
+struct SenderId {
+  cm::Gid node;
+  std::uint32_t qpn;
+
+  bool operator==(const SenderId&) const = default;
+};
+// Senders choose their own ids, so `seed` should be one that they cannot guess.
+struct SenderIdHash {
+  std::size_t operator()(const SenderId& id) const noexcept;
+  std::uint64_t seed = 0;
+};
+// A device can answer at least this many of the senders that it heard from last.
+inline constexpr std::size_t kRememberedSenders = 4096;
+
+// The QP number in a request for a multicast group.
+inline constexpr std::uint32_t kGroupQpn = 0xff'ffff;
+
+// A new handle, and its peer's IP address: zeros where the device does not know that.
+struct FoundAddress {
+  std::unique_ptr<AddressHandle> handle;
+  Address address;
+};
+
+// Every count is DAPPLE_NOT_COUNTED.
+DAPPLE_UD_DROPS uncounted_drops() noexcept;
 
 // Request::flags holds DAT_COMPLETION_FLAGS and these. With the first, a send or write has one
 // segment, which is unregistered, at most max_inject long, and copied before the post returns.
@@ -227,6 +257,23 @@ class alignas(kCacheLine) QueuePair : public cm::QueuePair {
                                      std::uint64_t cookie, std::uint32_t flags) noexcept;
   virtual DAT_RETURN post_receive_fast(std::uint32_t length, const Segment& buffer,
                                        std::uint64_t cookie) noexcept;
+
+  // UD only, down to path_payload. The handles are like create_address_handle's.
+  //
+  // Posts in order until one fails, and gives that one's error. The default calls post().
+  virtual DAT_RETURN post_batch(std::span<const Request> requests, std::size_t& posted) noexcept;
+  // Throws DAT_INVALID_ADDRESS for a sender that it has not heard from, or has forgotten.
+  virtual FoundAddress address_of_sender(const SenderId& sender);
+  // Core has checked that the group is an IP multicast address, and given it a port. join throws
+  // DAT_INVALID_STATE for a member, and leave for any other. The destructor leaves every group.
+  virtual std::unique_ptr<AddressHandle> address_of_group(const Address& group);
+  virtual void join(const Address& group);
+  virtual void leave(const Address& group);
+  [[nodiscard]] virtual DAPPLE_UD_DROPS drops() noexcept { return uncounted_drops(); }
+  // The largest payload that needs no IP fragments. Core lowers it to the MTU.
+  [[nodiscard]] virtual std::uint32_t path_payload(const AddressHandle& /*destination*/) {
+    return UINT32_MAX;
+  }
 
   // Replaces the window's earlier binding, if any, and gives its new key.
   virtual DAT_RETURN post_bind(const Bind& bind, std::uint32_t& key) noexcept = 0;

@@ -4,6 +4,7 @@
 #define DAPPLE_EXTENSIONS_H
 
 #include <netinet/in.h>
+#include <stdint.h>
 #include <string.h>
 
 #include <dat2/udat.h>
@@ -19,6 +20,11 @@ extern "C" {
 #define DAPPLE_ATTR_INJECT "DAPPLE_INJECT"
 #define DAPPLE_ATTR_UD_SENDER "DAPPLE_UD_SENDER"
 #define DAPPLE_ATTR_UD_ADDRESS "DAPPLE_UD_ADDRESS"
+#define DAPPLE_ATTR_UD_REPLY "DAPPLE_UD_REPLY"
+#define DAPPLE_ATTR_UD_MULTICAST "DAPPLE_UD_MULTICAST"
+#define DAPPLE_ATTR_UD_BATCH "DAPPLE_UD_BATCH"
+#define DAPPLE_ATTR_UD_DROPS "DAPPLE_UD_DROPS"
+#define DAPPLE_ATTR_UD_PATH "DAPPLE_UD_PATH"
 #define DAPPLE_ATTR_ALLOCATOR "DAPPLE_ALLOCATOR"
 /* The largest message that dapple_inject takes, in bytes, in decimal. */
 #define DAPPLE_ATTR_MAX_INJECT "DAPPLE_MAX_INJECT"
@@ -27,6 +33,8 @@ extern "C" {
 
 /* A UD payload starts this far into its receive buffer, and the received length includes it. */
 #define DAPPLE_UD_HEADER_SIZE 40
+/* The UDP port of a multicast group whose address names none. */
+#define DAPPLE_UD_GROUP_PORT 18791
 
 /* Clear of the IB operations, and of bits 0x1000 and 0x2000, which the registry interprets. */
 typedef enum dapple_op {
@@ -36,7 +44,17 @@ typedef enum dapple_op {
   DAPPLE_UD_IMPORT_ADDRESS_OP,
   DAPPLE_UD_PEER_ID_OP,
   DAPPLE_MEM_ALLOC_OP,
-  DAPPLE_MEM_FREE_OP
+  DAPPLE_MEM_FREE_OP,
+  DAPPLE_UD_POST_REPLY_OP = 0x410,
+  DAPPLE_UD_SENDER_ADDRESS_OP,
+  DAPPLE_UD_JOIN_OP,
+  DAPPLE_UD_LEAVE_OP,
+  DAPPLE_UD_GROUP_ADDRESS_OP,
+  DAPPLE_UD_POST_SENDS_OP,
+  DAPPLE_UD_POST_RECVS_OP,
+  DAPPLE_EVD_DEQUEUE_MANY_OP,
+  DAPPLE_UD_QUERY_DROPS_OP,
+  DAPPLE_UD_PATH_PAYLOAD_OP
 } DAPPLE_OP;
 
 /* Everything needed to reach one UD endpoint. The bytes are the same on every architecture. */
@@ -49,6 +67,45 @@ typedef struct dapple_ud_id {
   unsigned char node[16];
   DAT_UINT32 qpn;
 } DAPPLE_UD_ID;
+
+/* One datagram for dapple_ud_post_sends. It goes to `ah` or, if that is null, back to `sender`. */
+typedef struct dapple_ud_send {
+  const DAT_LMR_TRIPLET* segments;
+  DAT_COUNT count;
+  DAT_COMPLETION_FLAGS flags;
+  const DAT_IB_ADDR_HANDLE* ah;
+  const DAPPLE_UD_ID* sender;
+  const DAT_UINT32* immediate; /* may be null */
+  DAT_DTO_COOKIE cookie;
+} DAPPLE_UD_SEND;
+
+/* One receive for dapple_ud_post_recvs. */
+typedef struct dapple_ud_recv {
+  const DAT_LMR_TRIPLET* segments;
+  DAT_COUNT count;
+  DAT_DTO_COOKIE cookie;
+} DAPPLE_UD_RECV;
+
+/* In place of a count that the device cannot keep. */
+#define DAPPLE_NOT_COUNTED UINT64_MAX
+
+/* Datagrams lost since the endpoint was made, by cause. Those marked "adapter" were lost before it
+ * was known whom they were for, so every UD endpoint of the adapter counts them. */
+typedef struct dapple_ud_drops {
+  /* On the way in. */
+  DAT_UINT64 no_receive;      /* none was posted */
+  DAT_UINT64 too_long;        /* for the receive, which failed with DAT_DTO_ERR_LOCAL_LENGTH */
+  DAT_UINT64 wrong_key;       /* it had another endpoint's Q_Key */
+  DAT_UINT64 inbox_full;      /* adapter: its shared-memory inbox had no room */
+  DAT_UINT64 socket_full;     /* adapter: a UDP socket's buffer had no room */
+  DAT_UINT64 unauthenticated; /* adapter: it did not prove the job key */
+  DAT_UINT64 stray;           /* adapter: it was malformed, or for no endpoint that exists */
+  /* On the way out. These sends completed with success, as every UD send does. */
+  DAT_UINT64 peer_full;   /* the inbox of a peer on this host was full, and it was not reading */
+  DAT_UINT64 unreachable; /* there was no route, or the peer on this host had died */
+  DAT_UINT64 send_error;  /* the kernel or the adapter refused it for any other reason */
+  DAT_UINT64 reserved[6]; /* DAPPLE_NOT_COUNTED */
+} DAPPLE_UD_DROPS;
 
 /* Sends with 32 bits of immediate data. `ah` is null on RC. The sender's event is that of a plain
  * send. The receiver gets DAT_IB_DTO_EVENT with val.immed.data set: on RC of type
@@ -95,6 +152,74 @@ static inline DAPPLE_UD_ID dapple_ud_sender(const DAT_EVENT* event) {
   memcpy(id.node, &data.remote_ah.ia_addr.sin6_addr, sizeof id.node);
   id.qpn = data.remote_ah.qpn;
   return id;
+}
+
+/* Sends to a sender that dapple_ud_sender named, with no handshake and no handle to keep. Otherwise
+ * it is like dat_ib_post_send_ud. The adapter remembers at least the 4,096 senders that it heard
+ * from last; any other gives DAT_INVALID_ADDRESS. The endpoint keeps the way to at most 256 of
+ * them. */
+static inline DAT_RETURN dapple_ud_post_reply(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                              const DAT_LMR_TRIPLET* segments,
+                                              const DAPPLE_UD_ID* sender, DAT_DTO_COOKIE cookie,
+                                              DAT_COMPLETION_FLAGS flags) {
+  return dat_extension_op(ep, DAPPLE_UD_POST_REPLY_OP, count, segments, sender, cookie, flags);
+}
+
+/* Makes an address handle for such a sender, which lasts after the adapter has forgotten it. Free
+ * it with dat_ib_ud_ah_free. */
+static inline DAT_RETURN dapple_ud_sender_address(DAT_EP_HANDLE ep, const DAPPLE_UD_ID* sender,
+                                                  DAT_IB_ADDR_HANDLE* ah) {
+  return dat_extension_op(ep, DAPPLE_UD_SENDER_ADDRESS_OP, sender, ah);
+}
+
+/* From its return, `ep` receives what is sent to the group, its own datagrams too. `group` is an
+ * IPv4 or IPv6 multicast address. Where UDP carries the group its port counts, and 0 means
+ * DAPPLE_UD_GROUP_PORT. Joining twice gives DAT_INVALID_STATE. Freeing `ep` leaves its groups. */
+static inline DAT_RETURN dapple_ud_join(DAT_EP_HANDLE ep, const DAT_SOCK_ADDR* group) {
+  return dat_extension_op(ep, DAPPLE_UD_JOIN_OP, group);
+}
+
+/* Gives DAT_INVALID_STATE unless `ep` has joined the group. */
+static inline DAT_RETURN dapple_ud_leave(DAT_EP_HANDLE ep, const DAT_SOCK_ADDR* group) {
+  return dat_extension_op(ep, DAPPLE_UD_LEAVE_OP, group);
+}
+
+/* Makes an address handle that sends to a group, joined or not. Free it with dat_ib_ud_ah_free. */
+static inline DAT_RETURN dapple_ud_group_address(DAT_EP_HANDLE ep, const DAT_SOCK_ADDR* group,
+                                                 DAT_IB_ADDR_HANDLE* ah) {
+  return dat_extension_op(ep, DAPPLE_UD_GROUP_ADDRESS_OP, group, ah);
+}
+
+/* Posts the sends in order, and stops at the first that fails, whose error it returns. `posted`,
+ * which may be null, gets the number before that one. Each completes as if it had been posted
+ * alone. */
+static inline DAT_RETURN dapple_ud_post_sends(DAT_EP_HANDLE ep, const DAPPLE_UD_SEND* sends,
+                                              DAT_COUNT count, DAT_COUNT* posted) {
+  return dat_extension_op(ep, DAPPLE_UD_POST_SENDS_OP, sends, count, posted);
+}
+
+/* The same for receives. */
+static inline DAT_RETURN dapple_ud_post_recvs(DAT_EP_HANDLE ep, const DAPPLE_UD_RECV* receives,
+                                              DAT_COUNT count, DAT_COUNT* posted) {
+  return dat_extension_op(ep, DAPPLE_UD_POST_RECVS_OP, receives, count, posted);
+}
+
+/* dat_evd_dequeue for up to `capacity` events, from any EVD. It succeeds if it took at least one.
+ */
+static inline DAT_RETURN dapple_evd_dequeue_many(DAT_EVD_HANDLE evd, DAT_EVENT* events,
+                                                 DAT_COUNT capacity, DAT_COUNT* taken) {
+  return dat_extension_op(evd, DAPPLE_EVD_DEQUEUE_MANY_OP, events, capacity, taken);
+}
+
+static inline DAT_RETURN dapple_ud_query_drops(DAT_EP_HANDLE ep, DAPPLE_UD_DROPS* drops) {
+  return dat_extension_op(ep, DAPPLE_UD_QUERY_DROPS_OP, drops);
+}
+
+/* Gives the largest payload that reaches `ah` without IP fragments, as far as this host knows now.
+ * It is never more than the adapter's MTU. No route gives DAT_INVALID_ADDRESS. */
+static inline DAT_RETURN dapple_ud_path_payload(DAT_EP_HANDLE ep, const DAT_IB_ADDR_HANDLE* ah,
+                                                DAT_COUNT* bytes) {
+  return dat_extension_op(ep, DAPPLE_UD_PATH_PAYLOAD_OP, ah, bytes);
 }
 
 /* Allocates zeroed, page-aligned memory, to be registered like any other. Peers on the same host
