@@ -19,6 +19,8 @@ add_executable(dapple
   main.cpp run.cpp
   inspect/conf.cpp inspect/doctor.cpp inspect/host_checks.cpp inspect/info.cpp inspect/installation.cpp
   inspect/probe.cpp inspect/rdma_checks.cpp inspect/setup_checks.cpp
+  status/report_json.cpp status/report_prometheus.cpp status/report_text.cpp status/snapshot.cpp
+  status/status.cpp
   ping/client.cpp ping/ping.cpp ping/server.cpp
   cli/command.cpp cli/json.cpp
   cli/adapter.cpp net/control.cpp net/endpoint.cpp
@@ -28,7 +30,7 @@ file(RELATIVE_PATH libraries_from_command "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAK
 target_compile_definitions(dapple PRIVATE
   DAPPLE_TOOL_VERSION="${PROJECT_VERSION}" DAPPLE_LIBRARIES_FROM_COMMAND="${libraries_from_command}")
 target_compile_options(dapple PRIVATE ${light_optimisation})
-target_link_libraries(dapple PRIVATE tool_timed_loops dat_conf Boost::program_options ${CMAKE_DL_LIBS})
+target_link_libraries(dapple PRIVATE tool_timed_loops dat_conf status Boost::program_options ${CMAKE_DL_LIBS})
 # It runs inside jobs, where LD_LIBRARY_PATH may lead to an application's older libstdc++.
 target_link_libraries(dapple PRIVATE private_runtime)
 dapple_strict(dapple)

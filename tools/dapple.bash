@@ -42,7 +42,7 @@ _dapple() {
   COMPREPLY=()
 
   if ((COMP_CWORD == 1)) || [[ $command == help ]]; then
-    mapfile -t COMPREPLY < <(compgen -W 'run info doctor conf ping perf check --help --version' -- "$word")
+    mapfile -t COMPREPLY < <(compgen -W 'run status info doctor conf ping perf check --help --version' -- "$word")
     return
   fi
   if [[ $command == run ]] && program=$(_dapple_program_index) && [[ $program ]]; then
@@ -69,7 +69,7 @@ _dapple() {
     --target) choices='poll watch alternate' ;;
     -[cinpstwW] | --count | --cpus | --interval | --iterations | --port | --size | --t[hi]* | --window) ;;
     *)
-      if [[ $word == -* || $command == doctor || $command == conf ]]; then
+      if [[ $word == -* || $command == doctor || $command == conf || $command == status ]]; then
         choices=$("${COMP_WORDS[0]/#\~/$HOME}" "$command" --help 2>/dev/null |
           sed -nE 's/^  (-. \[ )?(--[a-z-]+).*/\2/p')
       elif [[ $command == info ]]; then

@@ -21,9 +21,9 @@ void print_overview(std::ostream& out, const std::vector<Command>& commands) {
 }
 
 int dispatch(std::vector<std::string> words) {
-  const std::vector<Command> commands{run_command(),  info_command(), doctor_command(),
-                                      conf_command(), ping_command(), perf_command(),
-                                      check_command()};
+  const std::vector<Command> commands{run_command(),    status_command(), info_command(),
+                                      doctor_command(), conf_command(),   ping_command(),
+                                      perf_command(),   check_command()};
   if (words.empty()) {
     print_overview(std::cerr, commands);
     return kExitUsage;

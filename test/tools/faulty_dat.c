@@ -4,16 +4,19 @@
  *   slow     each send or RDMA write takes 5 ms
  *   lossy    every 500th unsignalled datagram is dropped
  *   deaf     no receive is really posted
+ *   yama     process_vm_readv is forbidden
  *   count    nothing goes wrong, and a line on stderr tells of each process's 1000th dequeue
  *
  * It also serves as a provider that crashes as it starts. */
 #define _GNU_SOURCE
 #include <dapple/extensions.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
@@ -55,12 +58,25 @@ DAT_RETURN dat_ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* 
   return NEXT(dat_ep_post_recv)(ep, count, segments, cookie, flags);
 }
 
-/* The tests that preload this use no extension but the UD send. */
+ssize_t process_vm_readv(pid_t pid, const struct iovec* local, unsigned long local_count,
+                         const struct iovec* remote, unsigned long remote_count,
+                         unsigned long flags) {
+  errno = EPERM;
+  if (fault_is("yama")) return -1;
+  return NEXT(process_vm_readv)(pid, local, local_count, remote, remote_count, flags);
+}
+
+/* The tests that preload this use no extension but the UD send and the link query. */
 DAT_RETURN dat_extension_op(DAT_HANDLE ep, DAT_EXTENDED_OP op, ...) {
   static unsigned unsignalled;
-  if (op != DAT_IB_UD_SEND_OP) abort();
   va_list arguments;
   va_start(arguments, op);
+  if (op == DAPPLE_EP_QUERY_LINK_OP) {
+    DAPPLE_LINK* link = va_arg(arguments, DAPPLE_LINK*);
+    va_end(arguments);
+    return NEXT(dat_extension_op)(ep, op, link);
+  }
+  if (op != DAT_IB_UD_SEND_OP) abort();
   const DAT_COUNT count = va_arg(arguments, DAT_COUNT);
   DAT_LMR_TRIPLET* segments = va_arg(arguments, DAT_LMR_TRIPLET*);
   DAT_IB_ADDR_HANDLE* peer = va_arg(arguments, DAT_IB_ADDR_HANDLE*);

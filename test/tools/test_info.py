@@ -39,6 +39,18 @@ class Info(ToolTest):
         self.assertEqual([bad["line"] for bad in report["bad_lines"]], [6])
         self.assertIn("dat.conf:6", text)
 
+    def test_entries_that_fail_for_one_reason_share_a_line(self) -> None:
+        absent = "".join(entry(f"absent{n}", f"nosuch{n} 1") for n in range(5))
+        typos = entry("typo", "soft 1 colour=red") + entry("typo2", "soft 1 colour=red")
+        conf = self.conf(absent + typos + entry("other", "soft 1 size=9") + entry("good", "soft 1"))
+        working, failing = self.dapple("info", env=conf).stdout.split("These do not open:\n")
+        self.assertIn("good (", working)
+        first, second, third, hint = failing.splitlines()
+        self.assertRegex(first, r'^  absent0, absent1, absent2 and 2 more: "DEVICE" is not')
+        self.assertRegex(second, r"^  typo, typo2: .*colour=red")
+        self.assertRegex(third, r"^  other \(.*dat.conf:8.*size=9")
+        self.assertIn("dapple info NAME", hint)
+
     def test_gives_the_words_of_stocks_provider(self) -> None:
         self.need((SYSTEM_LIBRARIES / "libdaploscm.so.2").exists(), "stock's provider")
         conf = self.conf(entry("old", "nosuch0 1", "libdaploscm.so.2"))

@@ -5,7 +5,7 @@ import subprocess
 
 from harness import DAPPLE, ROOT, ToolTest, main
 
-COMMANDS = ("run", "info", "doctor", "conf", "ping", "perf", "check")
+COMMANDS = ("run", "status", "info", "doctor", "conf", "ping", "perf", "check")
 
 
 class Usage(ToolTest):
@@ -34,6 +34,10 @@ class Usage(ToolTest):
             "doctor extra": "unexpected argument 'extra'",
             "run": "name a program",
             "run --device": "--device",
+            "status me": "not a process id",
+            "status -- -1": "not a process id",
+            "status --count 2": "--count needs --watch",
+            "status --prometheus --json": "cannot be used together",
             "ping": "name a host",
             "ping a b": "unexpected argument 'b'",
             "ping a --once": "--once needs --listen",

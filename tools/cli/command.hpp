@@ -72,5 +72,6 @@ Command info_command();
 Command perf_command();
 Command ping_command();
 Command run_command();
+Command status_command();
 
 }  // namespace dapple::tool

@@ -16,25 +16,25 @@ std::string json_string(std::string_view text) {
 }
 
 // Boost.JSON neither indents nor checks UTF-8, and it writes 0.25 as 2.5E-1.
-// NOLINTNEXTLINE(misc-no-recursion): the depth is that of our own reports.
-std::string indented_json(const json::value& value, const std::string& margin) {
+// `margin` starts each line at this depth, and `step` is added for the next.
+std::string json_text(const json::value& value, const std::string& margin, const char* step) {
   if (value.is_string()) return json_string(value.get_string());
   if (value.is_double()) {
     const double number = value.get_double();
     return std::isfinite(number) ? concat(std::setprecision(12), number) : "null";
   }
 
-  const std::string inner = margin + "  ";
+  const std::string inner = margin + step;
   std::vector<std::string> lines;
   if (value.is_array()) {
-    for (const json::value& item : value.get_array()) lines.push_back(indented_json(item, inner));
+    for (const json::value& item : value.get_array()) lines.push_back(json_text(item, inner, step));
   } else if (value.is_object()) {
     for (const auto& field : value.get_object()) {
-      lines.push_back(json_string(field.key()) + ": " + indented_json(field.value(), inner));
+      lines.push_back(json_string(field.key()) + ": " + json_text(field.value(), inner, step));
     }
   }
   if (lines.empty()) return json::serialize(value);
-  return concat(value.is_array() ? '[' : '{', '\n', inner, join(lines, ",\n" + inner), '\n', margin,
+  return concat(value.is_array() ? '[' : '{', inner, join(lines, ',' + inner), margin,
                 value.is_array() ? ']' : '}');
 }
 
@@ -44,7 +44,10 @@ std::runtime_error bad_field(std::string_view key) {
 
 }  // namespace
 
-void print_json(const json::value& value) { std::cout << indented_json(value, "") << '\n'; }
+void print_json(const json::value& value, JsonLayout layout) {
+  const bool indented = layout == JsonLayout::kIndented;
+  std::cout << json_text(value, indented ? "\n" : "", indented ? "  " : "") << '\n';
+}
 
 std::string encode_json(const json::object& object) { return json::serialize(object); }
 

@@ -8,8 +8,14 @@ namespace dapple::tool {
 
 namespace json = boost::json;
 
-// Prints indented JSON on stdout. It is valid whatever bytes the strings hold.
-void print_json(const json::value& value);
+enum class JsonLayout { kIndented, kOneLine };
+
+// Prints JSON on stdout. It is valid whatever bytes the strings hold.
+void print_json(const json::value& value, JsonLayout layout = JsonLayout::kIndented);
+
+inline json::value text_or_null(std::string_view text) {
+  return text.empty() ? json::value() : json::value(text);
+}
 
 // The compact form that our own processes exchange. Strings keep their bytes, UTF-8 or not.
 std::string encode_json(const json::object& object);

@@ -52,6 +52,13 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return text;
 }
 
+std::string first_few(std::vector<std::string> parts, std::size_t most) {
+  if (parts.size() <= most) return join(parts, ", ");
+  const std::size_t more = parts.size() - most;
+  parts.resize(most);
+  return concat(join(parts, ", "), " and ", more, " more");
+}
+
 std::string decimal(double value, int places) {
   return concat(std::fixed, std::setprecision(places), value);
 }

@@ -18,6 +18,8 @@ std::string concat(const Parts&... parts) {
 
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
+// "a, b, c and 5 more"
+std::string first_few(std::vector<std::string> parts, std::size_t most);
 std::string decimal(double value, int places);
 // "8 B", "64 KiB": exact, in the largest unit that divides the size.
 std::string size_text(std::uint64_t bytes);

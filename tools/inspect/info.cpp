@@ -1,9 +1,13 @@
 // `dapple info`: every adapter, and why those that do not open do not.
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
+#include <functional>
 #include <iomanip>
 #include <iostream>
+#include <map>
+#include <utility>
 
 #include "cli/command.hpp"
 #include "cli/text.hpp"
@@ -58,21 +62,67 @@ void print_adapter(const Probe& probe, const dat::Conf& conf) {
   std::cout << '\n';
 }
 
-void print_info(const dat::Conf& conf, const std::vector<Probe>& probes) {
-  std::vector<std::string> closed;
+// Entries that differ only in which absent device they name fail for the same reason.
+std::string general_reason(const Probe& probe) {
+  std::string device;
+  std::istringstream(probe.entry.instance_data) >> device;
+  std::string reason = probe.error;
+  const auto in_word = [&](std::size_t at) {
+    return at < reason.size() &&
+           (std::isalnum(static_cast<unsigned char>(reason[at])) != 0 || reason[at] == '_');
+  };
+  if (device.empty() || device == "soft" || device == "auto") return reason;
+  constexpr std::string_view kAnyDevice = "DEVICE";
+  for (std::size_t at = reason.find(device); at != reason.npos; at = reason.find(device, at + 1)) {
+    if (in_word(at - 1) || in_word(at + device.size())) continue;
+    reason.replace(at, device.size(), kAnyDevice);
+    at += kAnyDevice.size() - 1;
+  }
+  return reason;
+}
+
+// One line for each reason, in the order of the file.
+std::vector<std::string> folded_failures(const dat::Conf& conf, const std::vector<Probe>& probes) {
+  std::vector<std::string> reasons;
+  std::map<std::string, std::vector<const Probe*>> groups;
   for (const Probe& probe : probes) {
-    if (probe.opens()) {
-      print_adapter(probe, conf);
-    } else {
-      closed.push_back(concat(heading_of(probe.entry, conf), ": ", probe.error));
+    if (probe.opens()) continue;
+    const auto [group, is_new] = groups.try_emplace(general_reason(probe));
+    if (is_new) reasons.push_back(group->first);
+    group->second.push_back(&probe);
+  }
+  std::vector<std::string> lines;
+  for (const std::string& reason : reasons) {
+    const std::vector<const Probe*>& group = groups[reason];
+    std::vector<std::string> names;
+    bool same_words = true;
+    for (const Probe* probe : group) {
+      names.push_back(probe->entry.name);
+      same_words = same_words && probe->error == group.front()->error;
+    }
+    lines.push_back(
+        concat(group.size() == 1 ? heading_of(group.front()->entry, conf) : first_few(names, 3),
+               ": ", same_words ? group.front()->error : reason));
+  }
+  return lines;
+}
+
+void print_info(const dat::Conf& conf, const std::vector<Probe>& probes) {
+  for (const bool working : {true, false}) {
+    for (const Probe& probe : probes) {
+      if (probe.opens() && probe.works() == working) print_adapter(probe, conf);
     }
   }
+  std::vector<std::string> closed = folded_failures(conf, probes);
+  const bool folded = std::cmp_less(
+      closed.size(), std::count_if(probes.begin(), probes.end(), std::not_fn(&Probe::opens)));
   for (const dat::BadLine& bad : conf.bad_lines) {
     closed.push_back(concat(bad.name.empty() ? "bad line" : bad.name, " (", conf.path, ':',
                             bad.line, "): ", bad.cause));
   }
   if (!closed.empty()) std::cout << "These do not open:\n";
   for (const std::string& line : closed) std::cout << "  " << printable(line) << '\n';
+  if (folded) std::cout << "'dapple info NAME' explains one entry, and --json lists them all.\n";
   if (device_for_any_name() == nullptr &&
       std::any_of(probes.begin(), probes.end(), is_dead_stock_entry)) {
     std::cout
@@ -80,10 +130,6 @@ void print_info(const dat::Conf& conf, const std::vector<Probe>& probes) {
   }
   if (!conf.refusal.empty()) std::cout << "dat.conf: " << printable(conf.refusal) << '\n';
   if (conf.path.empty()) std::cout << "There is no dat.conf. The built-in adapters need none.\n";
-}
-
-json::value text_or_null(const std::string& text) {
-  return text.empty() ? json::value() : json::value(text);
 }
 
 json::object info_json(const dat::Conf& conf, const std::vector<Probe>& probes) {

@@ -73,6 +73,7 @@ std::optional<Request> Listener::next(Seconds timeout) const {
 
 Endpoint::Endpoint(const Device& adapter, const Shape& shape)
     : datagram_(shape.datagram),
+      names_link_(!datagram_ && adapter.announces(DAPPLE_ATTR_LINK_QUERY)),
       completions_(adapter.create_evd(static_cast<DAT_COUNT>(shape.requests + shape.receives),
                                       DAT_EVD_DTO_FLAG)),
       connection_events_(adapter.create_evd(kConnectionEvents, DAT_EVD_CONNECTION_FLAG)) {
@@ -107,6 +108,13 @@ void Endpoint::connect(Address host, DAT_CONN_QUAL qualifier, std::string privat
 void Endpoint::accept(const Request& request, Seconds timeout) {
   check(dat_cr_accept(request.handle, handle(), 0, nullptr), "accept");
   await_established(timeout);
+}
+
+LinkText Endpoint::link() const {
+  DAPPLE_LINK link{};
+  if (names_link_) check(dapple_ep_query_link(handle(), &link), "query the link");
+  const char* name = link_name(link.kind);
+  return {name == nullptr ? "" : name, link.why};
 }
 
 void Endpoint::await_established(Seconds timeout) {

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "cli/adapter.hpp"
+#include "cli/link.hpp"
 #include "net/socket.hpp"
 
 namespace dapple::tool {
@@ -58,6 +59,7 @@ class Endpoint {
   void accept(const Request& request, Seconds timeout);
 
   [[nodiscard]] DAT_EP_HANDLE handle() const { return endpoint_.get(); }
+  [[nodiscard]] LinkText link() const;
   // Takes the completions of both requests and receives.
   [[nodiscard]] DAT_EVD_HANDLE completions() const { return completions_.get(); }
 
@@ -81,6 +83,7 @@ class Endpoint {
   void await_established(Seconds timeout);
 
   bool datagram_;
+  bool names_link_;
   detail::Evd completions_;
   detail::Evd connection_events_;
   detail::Ep endpoint_;

@@ -2,6 +2,7 @@
 
 #include <iomanip>
 #include <iostream>
+#include <set>
 
 #include "cli/command.hpp"
 #include "cli/json.hpp"
@@ -25,7 +26,9 @@ json::object result_json(const Trial& trial, const Measurement& result) {
                    {"measure", trial.stream ? "stream" : "latency"},
                    {"size", trial.size},
                    {"iterations", result.iterations},
-                   {"seconds", result.elapsed.count()}};
+                   {"seconds", result.elapsed.count()},
+                   {"link", text_or_null(result.link.name)},
+                   {"why", text_or_null(result.link.why)}};
   if (trial.stream) {
     row["window"] = trial.window;
     row["messages_per_second"] = messages_per_second(result);
@@ -79,7 +82,7 @@ void print_report(const Device& adapter, const std::string& host, json::array ro
   print_json(json::object{{"adapter", adapter.name()},
                           {"provider", provider_of(adapter)},
                           {"device", adapter.attribute("DAT_IB_DEVICE_NAME")},
-                          {"peer", host.empty() ? json::value() : json::value(host)},
+                          {"peer", text_or_null(host)},
                           {"results", std::move(rows)}});
 }
 
@@ -88,6 +91,7 @@ using Meter = std::function<Measurement(const Trial&, const std::function<void(d
 
 json::array run_trials(const std::vector<Trial>& trials, bool as_json, const Meter& measure) {
   json::array rows;
+  std::set<std::string> links;
   for (const Trial& trial : trials) {
     const Progress progress;
     const Measurement result = measure(trial, [&](double done) {
@@ -97,7 +101,10 @@ json::array run_trials(const std::vector<Trial>& trials, bool as_json, const Met
     progress.show("");
     rows.push_back(result_json(trial, result));
     if (!as_json) print_result(trial, result);
+    if (as_json || result.link.name.empty()) continue;
+    links.insert(concat(result.link.name, ", because ", result.link.why));
   }
+  for (const std::string& link : links) std::cout << "\nLink: " << printable(link) << ".\n";
   return rows;
 }
 

@@ -195,10 +195,12 @@ Measurement PerfClient::measure(const Trial& trial, const Amount& amount,
     throw std::runtime_error(concat("cannot connect to ", server_.text(), ": ", error.what()));
   }
 
+  const LinkText link = traffic.endpoint().link();
   Pacer pacer(traffic, control_, trial.stream);
   pacer.run(amount.warm_up(), [](double) {});
   Measurement result = pacer.run(amount, report);
   control_.ask({{"trial_over", true}});
+  result.link = link;
 
   if (!trial.stream) {
     const double legs = trial.operation == Operation::kRead ? 1 : 2;

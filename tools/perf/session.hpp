@@ -29,6 +29,7 @@ struct Measurement {
   Seconds median{0};
   Seconds p99{0};
   Seconds mean{0};
+  LinkText link;
 };
 
 class PerfClient {

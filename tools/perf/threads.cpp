@@ -40,6 +40,8 @@ class alignas(128) LoopbackStream {
     accepted.get();
   }
 
+  [[nodiscard]] LinkText link() const { return sender_.link(); }
+
   // Sends until the amount is reached, and gives the number of messages once all have arrived.
   std::uint64_t run(const Amount& amount) {
     const std::uint64_t first = posted_;
@@ -174,6 +176,7 @@ Measurement measure_threads(const Device& adapter, const Trial& trial, const Amo
     end = std::max(end, run.end);
   }
   total.elapsed = end - start;
+  total.link = streams.front().link();
   return total;
 }
 

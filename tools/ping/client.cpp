@@ -161,6 +161,7 @@ PingResult ping_host(const PingSettings& settings,
     result.address = host.text();
     connect_or_explain(pinger, host, settings, result);
 
+    result.link = pinger.endpoint().link();
     result.step = "data";
     report(result);
     exchange_all(pinger, settings, result, report);

@@ -44,6 +44,9 @@ void print_ping_progress(const PingSettings& settings, const PingResult& result)
     std::cout << (settings.datagram ? "UD" : "RC") << " to " << result.address << " port "
               << settings.port << ": connected in "
               << decimal(result.connect_time.value_or(Seconds(0)).count() * 1e3, 2) << " ms";
+    if (!result.link.name.empty()) {
+      std::cout << " by " << result.link.name << ", because " << printable(result.link.why);
+    }
   } else if (const auto round_trip = result.round_trips.back()) {
     std::cout << settings.size << " bytes from " << result.address
               << ": seq=" << result.round_trips.size()
@@ -74,8 +77,10 @@ json::object ping_json(const PingSettings& settings, const PingResult& result) {
   for (const auto& round_trip : result.round_trips) round_trips.push_back(time(round_trip));
   const bool failed = !result.error.empty();
   return {{"host", settings.host},
-          {"address", result.address.empty() ? json::value() : json::value(result.address)},
+          {"address", text_or_null(result.address)},
           {"service", settings.datagram ? "ud" : "rc"},
+          {"link", text_or_null(result.link.name)},
+          {"why", text_or_null(result.link.why)},
           {"size", settings.size},
           {"failed_step", failed ? json::value(result.step) : json::value()},
           {"error", failed ? json::value(result.error) : json::value()},

@@ -40,6 +40,7 @@ struct PingResult {
   std::string advice;  // empty if the usual advice for that step fits
   std::string address;
   std::optional<Seconds> connect_time;
+  LinkText link;
   std::vector<std::optional<Seconds>> round_trips;  // one for each message sent
 };
 
