@@ -23,6 +23,12 @@ bool is_multicast(const Address& address) {
   return address.family() == AF_INET && IN_MULTICAST(ntohl(address.v4.sin_addr.s_addr));
 }
 
+Address wildcard_like(const Address& address) {
+  Address wildcard;
+  wildcard.any.sa_family = address.any.sa_family;
+  return wildcard;
+}
+
 bool same_host(const Address& left, const Address& right) {
   if (left.family() != right.family()) return false;
   return left.family() == AF_INET6 ? IN6_ARE_ADDR_EQUAL(&left.v6.sin6_addr, &right.v6.sin6_addr)

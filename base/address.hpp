@@ -31,6 +31,9 @@ Address copy_ip_address(const sockaddr* source);
 bool is_loopback(const Address& address);
 bool is_multicast(const Address& address);
 
+// 0.0.0.0 or ::, with port 0.
+Address wildcard_like(const Address& address);
+
 // Whether the two are equal but for their ports and scopes.
 bool same_host(const Address& left, const Address& right);
 

@@ -129,6 +129,8 @@ struct Options {
   std::chrono::milliseconds peer_timeout{30'000};
   // If set, only peers that hold it can complete a handshake.
   std::shared_ptr<const JobKey> job_key{};
+  // Listeners take connections to any of the host's addresses of that IP version.
+  bool listen_on_all = false;
 };
 
 // The Boost.Asio manager, for every transport but iWARP.

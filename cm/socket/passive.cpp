@@ -11,6 +11,10 @@ namespace {
 constexpr int kAcceptBatch = 16;  // consumers get the lock between batches
 constexpr std::chrono::milliseconds kPortPause{50};
 
+Address listening_address(const Options& options) {
+  return options.listen_on_all ? wildcard_like(options.local_address) : options.local_address;
+}
+
 }  // namespace
 
 ListenerId SocketManager::listen(Service service) {
@@ -41,7 +45,7 @@ SocketManager::Port& SocketManager::open_port(Service service) {
   }
   if (error == 0) return ports_.at(number);
   std::string action =
-      "listen on " + to_string(options_.local_address) + " port " + std::to_string(number);
+      "listen on " + to_string(listening_address(options_)) + " port " + std::to_string(number);
   if (!service.is_port) action += " for " + to_string(service);
   throw socket_failure(error, action);
 }
@@ -57,7 +61,8 @@ int SocketManager::try_port(std::uint16_t number, Service service) {
     return std::any_of(listeners.begin(), listeners.end(), clashes) ? EADDRINUSE : 0;
   }
   Socket socket = Socket::open(options_.local_address.family());
-  const int error = socket.listen(options_.local_address.with_port(number), options_.peer_timeout);
+  const int error =
+      socket.listen(listening_address(options_).with_port(number), options_.peer_timeout);
   if (error != 0) return error;
   Port& port = ports_[number];
   port.number = number;

@@ -66,6 +66,8 @@ int Socket::listen(const Address& address, std::chrono::milliseconds peer_timeou
   constexpr int kDeferSeconds = 3;
   ::setsockopt(descriptor_, IPPROTO_TCP, TCP_DEFER_ACCEPT, &kDeferSeconds, sizeof kDeferSeconds);
   tune(peer_timeout);
+  // The wildcard would otherwise let in IPv4 peers, which the adapter's datagrams cannot reach.
+  if (address.family() == AF_INET6) set_option(IPPROTO_IPV6, IPV6_V6ONLY, 1);
   if (::bind(descriptor_, &address.any, address.size()) != 0) return errno;
   // The kernel lowers the backlog to net.core.somaxconn.
   if (::listen(descriptor_, std::numeric_limits<std::uint16_t>::max()) != 0) return errno;

@@ -1,6 +1,7 @@
 #include "device/settings.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <climits>
 #include <vector>
@@ -63,12 +64,27 @@ class InstanceData {
     return static_cast<std::uint8_t>(clamped_number(subject() + name, text, 0, UINT8_MAX));
   }
 
+  // Never clamped: the nearest port is not one that the firewall lets through.
+  void read_udp_ports(std::string_view text, Settings& settings) const {
+    const auto dash = text.find('-');
+    const auto first = parse_number(text.substr(0, dash));
+    const auto last = dash == std::string_view::npos ? first : parse_number(text.substr(dash + 1));
+    if (!first || !last || *first < 1 || *first > *last || *last > UINT16_MAX) {
+      reject("udp_port=" + std::string(text) +
+             " is neither a port from 1 to 65535 nor a rising range, such as 7000-7015");
+    }
+    settings.first_udp_port = static_cast<std::uint16_t>(*first);
+    settings.last_udp_port = static_cast<std::uint16_t>(*last);
+  }
+
   void apply_option(std::string_view word, Settings& settings) {
     const auto equals = word.find('=');
     const std::string name = lower_case(word.substr(0, equals));
-    if (equals == std::string_view::npos || (name != "netdev" && name != "gid" && name != "link")) {
+    constexpr std::array kNames{"netdev", "gid", "link", "udp_port", "listen"};
+    if (equals == std::string_view::npos || std::ranges::find(kNames, name) == kNames.end()) {
       reject("unknown option \"" + std::string(word) +
-             "\"; the options are netdev=NAME, gid=INDEX and link=tcp");
+             "\"; the options are netdev=NAME, gid=INDEX, link=tcp, udp_port=FIRST[-LAST] and "
+             "listen=all");
     }
     const std::string_view value = word.substr(equals + 1);
     if (value.empty()) reject(name + "= has no value");
@@ -81,6 +97,11 @@ class InstanceData {
       settings.netdev = value;
     } else if (name == "gid") {
       settings.gid_index = byte_value("gid", value);
+    } else if (name == "udp_port") {
+      read_udp_ports(value, settings);
+    } else if (name == "listen") {
+      if (lower_case(value) != "all") reject("listen= takes only the value all");
+      settings.listen_on_all = true;
     } else if (lower_case(value) == "tcp") {
       settings.tcp_only = true;
     } else {
@@ -137,7 +158,9 @@ void apply_environment(Settings& settings) {
   read_variable("DAPL_RNR_TIMER", 31, settings.rnr_timer);
   read_variable("DAPL_RNR_RETRY", 7, settings.rnr_retry);
   read_variable("DAPL_GLOBAL_ROUTING", 1, settings.global_routing);
-  read_variable("DAPL_HOP_LIMIT", UINT8_MAX, settings.hop_limit);
+  if (const auto hops = environment_number("DAPL_HOP_LIMIT", 0, UINT8_MAX)) {
+    settings.hop_limit = settings.group_hop_limit = static_cast<std::uint8_t>(*hops);
+  }
   read_variable("DAPL_TCLASS", UINT8_MAX, settings.traffic_class);
   read_variable("DAPL_MAX_INLINE", UINT16_MAX, settings.max_inline);
   settings.max_queue_depth = environment_number("DAPL_WR_MAX", 1, INT_MAX);

@@ -17,7 +17,10 @@ struct Settings {
   std::uint8_t port = 0;        // 0 means any
   std::string netdev;           // netdev=, else DAPL_SCM_NETDEV, else empty
   std::optional<int> gid_index;
-  bool tcp_only = false;  // link=tcp
+  bool tcp_only = false;             // link=tcp
+  std::uint16_t first_udp_port = 0;  // udp_port=; 0 means any
+  std::uint16_t last_udp_port = 0;
+  bool listen_on_all = false;  // listen=all
 
   std::optional<std::uint32_t> mtu;  // DAPL_IB_MTU, in bytes
   std::uint16_t pkey = 0;
@@ -28,6 +31,7 @@ struct Settings {
   std::uint8_t rnr_retry = 7;
   bool global_routing = false;
   std::uint8_t hop_limit = 255;
+  std::uint8_t group_hop_limit = 1;  // of multicast over UDP
   std::uint8_t traffic_class = 0;
   std::uint32_t max_inline = 200;
   std::optional<std::uint32_t> max_queue_depth;    // DAPL_WR_MAX

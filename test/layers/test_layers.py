@@ -27,9 +27,10 @@ MAY_USE = {
     "cm": {"base"},
     "cm/socket": {"base", "cm"},
     "dapl/device": DEVICE,
-    "dapl/device/soft": DEVICE | {"cm/socket"},
-    "dapl/device/verbs": DEVICE | {"cm/socket"},
-    "dapl/device/open": DEVICE | {"dapl/device/soft", "dapl/device/verbs"},
+    "dapl/device/udp": DEVICE,
+    "dapl/device/soft": DEVICE | {"dapl/device/udp", "cm/socket"},
+    "dapl/device/verbs": DEVICE | {"dapl/device/udp", "cm/socket"},
+    "dapl/device/open": DEVICE | {"dapl/device/udp", "dapl/device/soft", "dapl/device/verbs"},
     "dapl/core": DEVICE,
     "dapl/api": DEVICE | {"dapl/core"},
     # The command reads dat.conf with the registry's own code.

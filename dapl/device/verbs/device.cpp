@@ -85,6 +85,7 @@ class VerbsDevice final : public Device {
     options.local_address = attributes().address;
     options.kind = cm::DeviceKind::verbs;
     options.peer_timeout = port_.settings().peer_timeout;
+    options.listen_on_all = port_.settings().listen_on_all;
     options.job_key = port_.settings().job_key;
     return cm::make_socket_manager(options, sink);
   }

@@ -1,0 +1,1 @@
+dapple_layer(device_udp PREFIX device/udp USES device)
