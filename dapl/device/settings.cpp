@@ -150,10 +150,12 @@ std::uint16_t read_pkey() {
 // The bounds of the queue pair settings are the widths of their InfiniBand fields.
 void apply_environment(Settings& settings) {
   settings.netdev = environment_text("DAPL_SCM_NETDEV");
+  settings.quirks = environment_text("DAPL_QUIRKS");
   settings.mtu = read_mtu();
   settings.pkey = read_pkey();
   settings.job_key = cm::read_job_key();
   read_variable("DAPL_IB_SL", 15, settings.service_level);
+  read_variable("DAPL_IB_ROUTER_LID", 0xbfff, settings.router_lid);
   read_variable("DAPL_ACK_RETRY", 7, settings.ack_retry);
   read_variable("DAPL_RNR_TIMER", 31, settings.rnr_timer);
   read_variable("DAPL_RNR_RETRY", 7, settings.rnr_retry);

@@ -25,6 +25,7 @@ struct Settings {
   std::optional<std::uint32_t> mtu;  // DAPL_IB_MTU, in bytes
   std::uint16_t pkey = 0;
   std::uint8_t service_level = 0;
+  std::uint16_t router_lid = 0;  // DAPL_IB_ROUTER_LID; 0 means none
   std::uint8_t ack_timer = 20;
   std::uint8_t ack_retry = 7;
   std::uint8_t rnr_timer = 12;
@@ -34,6 +35,7 @@ struct Settings {
   std::uint8_t group_hop_limit = 1;  // of multicast over UDP
   std::uint8_t traffic_class = 0;
   std::uint32_t max_inline = 200;
+  std::string quirks;                              // DAPL_QUIRKS
   std::optional<std::uint32_t> max_queue_depth;    // DAPL_WR_MAX
   std::chrono::milliseconds peer_timeout{30'000};  // DAPL_PEER_TIMEOUT_MS
   std::shared_ptr<const cm::JobKey> job_key;       // DAPL_JOB_KEY_FILE, or null

@@ -30,7 +30,10 @@ std::unique_ptr<Device> open_soft_device(const Settings& settings, DeviceHost& h
 }  // namespace
 
 std::unique_ptr<Device> open_device(const Settings& settings, DeviceHost& host) {
-  if (settings.device == "soft" || (settings.device == "auto" && !verbs::has_active_port())) {
+  if (settings.device == "auto") {
+    if (auto best = verbs::open_best(settings, host)) return best;
+  }
+  if (settings.device == "soft" || settings.device == "auto") {
     return open_soft_device(settings, host);
   }
   auto device = verbs::open(settings, host);

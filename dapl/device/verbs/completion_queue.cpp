@@ -95,7 +95,7 @@ Polled HardwareQueue::refill_into(PlainCompletion& plain) noexcept {
 bool HardwareQueue::reserve(std::uint32_t count) noexcept {
   const std::uint32_t needed = reserved_ + count;
   if (needed > capacity()) {
-    if (needed > channel_.largest_queue()) return false;
+    if (!channel_.may_resize_ || needed > channel_.largest_queue()) return false;
     const std::uint32_t size = std::min(std::max(needed, 2 * capacity()), channel_.largest_queue());
     if (ibv_resize_cq(queue_.get(), static_cast<int>(size)) != 0) return false;
   }
@@ -110,9 +110,11 @@ bool Reservation::grow_to(std::uint32_t count) noexcept {
   return true;
 }
 
-CompletionChannel::CompletionChannel(ibv_context& context, std::uint32_t largest_queue)
+CompletionChannel::CompletionChannel(ibv_context& context, std::uint32_t largest_queue,
+                                     bool may_resize)
     : channel_(own(ibv_create_comp_channel(&context), "creating a completion channel")),
-      largest_queue_(largest_queue) {
+      largest_queue_(largest_queue),
+      may_resize_(may_resize) {
   set_non_blocking(descriptor());
 }
 

@@ -98,7 +98,7 @@ class Reservation {
 // A worker's data descriptor, and every hardware queue that reports to it.
 class CompletionChannel {
  public:
-  CompletionChannel(ibv_context& context, std::uint32_t largest_queue);
+  CompletionChannel(ibv_context& context, std::uint32_t largest_queue, bool may_resize);
 
   [[nodiscard]] int descriptor() const { return channel_->fd; }
   [[nodiscard]] std::uint32_t largest_queue() const { return largest_queue_; }
@@ -114,6 +114,7 @@ class CompletionChannel {
 
   Owned<ibv_comp_channel> channel_;
   std::uint32_t largest_queue_;
+  bool may_resize_;
   std::vector<HardwareQueue*> queues_;
   std::vector<HardwareQueue*> unarmed_;  // has the capacity for all of them
 };

@@ -48,7 +48,7 @@ class VerbsZone final : public ProtectionZone {
                                                    SharedQueueObserver& observer) override {
     if (attributes().max_shared_queues == 0) refuse("shared receive queues");
     auto& ours = static_cast<VerbsWorker&>(worker);
-    if (pd_.port().is_iwarp()) {
+    if (pd_.port().traits().runs_over_tcp) {
       return std::make_unique<IwarpSharedQueue>(pd_, ours, depth, max_segments, observer);
     }
     return std::make_unique<SharedReceiveQueue>(pd_, ours, depth, max_segments, observer);
@@ -56,11 +56,14 @@ class VerbsZone final : public ProtectionZone {
 
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) override {
     const bool datagram = spec.type == cm::QpType::ud;
-    if (!pd_.port().is_iwarp()) {
+    if (datagram && !attributes().datagrams) refuse("datagrams");
+    if (!pd_.port().traits().runs_over_tcp) {
       if (datagram) return std::make_unique<IbQueuePair>(pd_, spec);
+      if (pd_.port().quirks().misreads_empty_receives) {
+        return std::make_unique<CheckedRcQueuePair>(pd_, spec);
+      }
       return std::make_unique<IbRcQueuePair>(pd_, spec);
     }
-    if (datagram) refuse("datagrams, being iWARP");
     return std::make_unique<IwarpQueuePair>(
         pd_, static_cast<IwarpWorker*>(spec.worker)->connector(), spec);
   }
@@ -99,7 +102,7 @@ class VerbsDevice final : public Device {
   }
 
   std::unique_ptr<Worker> create_worker(unsigned /*index*/, WorkerLock& lock) override {
-    if (port_.is_iwarp()) return std::make_unique<IwarpWorker>(port_, lock);
+    if (port_.traits().runs_over_tcp) return std::make_unique<IwarpWorker>(port_, lock);
     return std::make_unique<VerbsWorker>(port_, lock);
   }
 

@@ -8,9 +8,10 @@
 #include <filesystem>
 #include <span>
 
+#include "base/environment.hpp"
 #include "base/log.hpp"
+#include "base/system_file.hpp"
 #include "device/verbs/cm_handles.hpp"
-#include "device/verbs/open.hpp"
 #include "device/verbs/rdma_core.hpp"
 
 namespace dapple::device::verbs {
@@ -109,13 +110,11 @@ std::uint8_t first_active_port(ibv_context& context) {
   return 0;
 }
 
-std::optional<PortName> find_active_port(const DeviceList& devices) {
-  for (ibv_device* device : devices.all()) {
-    const Owned<ibv_context> context(ibv_open_device(device));
-    if (!context) continue;
-    if (const auto port = first_active_port(*context)) return PortName{device->name, port};
-  }
-  return std::nullopt;
+// Zero unless it is IPoIB, where each child interface, such as ib0.8001, is in one partition.
+std::uint16_t partition_of(const std::string& interface) {
+  std::string text = read_system_file(("/sys/class/net/" + interface + "/pkey").c_str());
+  if (text.ends_with('\n')) text.pop_back();
+  return static_cast<std::uint16_t>(parse_number(text).value_or(0));
 }
 
 // Asks rdma_cm, which also knows IPoIB interfaces, and iWARP ones on kernels whose GIDs name none.
@@ -202,8 +201,9 @@ void choose_addresses(Location& location, const Settings& settings,
   if (const int error = ibv_query_port(&context, location.port, &state)) {
     throw system_failure(std::string("querying a port of ") + context.device->name, error);
   }
-  const bool iwarp = context.device->transport_type == IBV_TRANSPORT_IWARP;
-  if (const std::string cause = iwarp ? rdma_core::load_librdmacm() : ""; !cause.empty()) {
+  const Traits& traits = *(location.traits = &traits_of(context, state));
+  const bool over_tcp = traits.runs_over_tcp;
+  if (const std::string cause = over_tcp ? rdma_core::load_librdmacm() : ""; !cause.empty()) {
     throw Error(kNoSuchDevice, std::string(context.device->name) +
                                    " is iWARP, which needs librdmacm (" + cause + "); install it");
   }
@@ -212,7 +212,8 @@ void choose_addresses(Location& location, const Settings& settings,
 
   std::optional<LocalAddress> asked;
   if (!settings.netdev.empty()) asked = resolve_netdev(interfaces, settings.netdev);
-  if (!iwarp && state.link_layer != IBV_LINK_LAYER_ETHERNET) {
+  if (!traits.addressed_by_ip) {
+    if (named) location.pkey = partition_of(named->interface);
     location.adapter = asked ? *asked : named ? *named : default_address(interfaces);
     return;
   }
@@ -225,12 +226,12 @@ void choose_addresses(Location& location, const Settings& settings,
   } else if (named) {
     location.traffic = named;
   } else {
-    location.traffic = iwarp ? own_iwarp_address(interfaces, location, gids)
-                             : own_roce_address(interfaces, gids, settings.gid_index);
+    location.traffic = over_tcp ? own_iwarp_address(interfaces, location, gids)
+                                : own_roce_address(interfaces, gids, settings.gid_index);
   }
   if (location.traffic) {
     location.adapter = asked.value_or(*location.traffic);
-  } else if (asked && !iwarp) {
+  } else if (asked && !over_tcp) {
     location.adapter = *asked;
   } else {
     const bool down = state.state != IBV_PORT_ACTIVE;
@@ -273,10 +274,7 @@ Location locate(const Settings& settings) {
   const auto interfaces = list_interfaces();
   std::optional<LocalAddress> named;
   std::optional<PortName> found;
-  if (settings.device == "auto") {
-    found = find_active_port(devices);
-    if (!found) throw Error(kNoSuchDevice, "no RDMA port is active; " + devices.inventory());
-  } else if (devices.find(settings.device) != nullptr) {
+  if (devices.find(settings.device) != nullptr) {
     found = PortName{settings.device, settings.port};
   } else {
     named = resolve_local(interfaces, settings.device);
@@ -309,12 +307,24 @@ Location locate(const Settings& settings) {
   return location;
 }
 
-bool has_active_port() noexcept {
-  try {
-    return find_active_port(DeviceList()).has_value();
-  } catch (const std::exception&) {
-    return false;
+std::vector<ActivePort> list_active_ports() {
+  const DeviceList devices;
+  std::vector<ActivePort> found;
+  for (ibv_device* device : devices.all()) {
+    const Owned<ibv_context> context(ibv_open_device(device));
+    const int count = context ? count_ports(*context) : 0;
+    for (int number = 1; number <= count; ++number) {
+      const auto port = static_cast<std::uint8_t>(number);
+      ibv_port_attr state{};
+      if (ibv_query_port(context.get(), port, &state) != 0 || state.state != IBV_PORT_ACTIVE) {
+        continue;
+      }
+      found.push_back({device->name, port, traits_of(*context, state).addressed_by_ip});
+    }
   }
+  std::stable_partition(found.begin(), found.end(),
+                        [](const ActivePort& port) { return !port.addressed_by_ip; });
+  return found;
 }
 
 }  // namespace dapple::device::verbs

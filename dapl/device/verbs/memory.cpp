@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <string>
 
+#include "device/verbs/huge_pages.hpp"
+
 namespace dapple::device::verbs {
 
 namespace {
@@ -84,15 +86,23 @@ MemoryRegion::MemoryRegion(ProtectionDomain& pd, void* address, std::size_t leng
   access_ = to_remote_access(access) | (written ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0);
   Port& port = pd.port();
   port.host().unlocked([&] {
-    if (attributes.max_windows > 0) {
-      // The right to bind makes the kernel pin the pages as writable, which read-only ones refuse.
-      region_.reset(ibv_reg_mr(&pd.get(), address, length, access_ | IBV_ACCESS_MW_BIND));
-      if (region_) access_ |= IBV_ACCESS_MW_BIND;
-    }
-    if (!region_) region_ = pd.register_memory(address, length, access_);
+    if (try_to_register(address, length)) return;
+    cover_ = cover_huge_pages(pd.get(), address, length);
+    if (cover_ && try_to_register(address, length)) return;
+    region_ = pd.register_memory(address, length, access_);  // which names the cause
   });
-  if (!port.is_iwarp()) return;
+  if (!port.traits().reads_land_as_writes) return;
   pd.regions_.insert(*this, [&port] { port.visit_workers([](VerbsWorker& /*worker*/) {}); });
+}
+
+bool MemoryRegion::try_to_register(void* address, std::size_t length) noexcept {
+  if (pd_.port().attributes().max_windows > 0) {
+    // The right to bind makes the kernel pin the pages as writable, which read-only ones refuse.
+    region_.reset(ibv_reg_mr(&pd_.get(), address, length, access_ | IBV_ACCESS_MW_BIND));
+    if (region_) access_ |= IBV_ACCESS_MW_BIND;
+  }
+  if (!region_) region_.reset(ibv_reg_mr(&pd_.get(), address, length, access_));
+  return region_ != nullptr;
 }
 
 MemoryRegion::~MemoryRegion() {
@@ -103,13 +113,14 @@ MemoryRegion::~MemoryRegion() {
       if (binding.region == this) binding.revoke();
     }
   }
-  if (port.is_iwarp()) {
+  if (port.traits().reads_land_as_writes) {
     pd_.regions_.erase(*this);
     port.visit_workers([](VerbsWorker& /*worker*/) {});
   }
   port.host().unlocked([this] {
     region_.reset();
     read_sink_.reset();
+    cover_.reset();
   });
   // The memory may be unmapped next, and completions that nobody has polled yet may touch it.
   if (pd_.has_datagrams_ || port.quirks().copies_when_polled) poll_every_queue(port);

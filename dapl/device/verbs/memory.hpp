@@ -82,7 +82,7 @@ class ProtectionDomain {
   Owned<ibv_pd> pd_;
   std::recursive_mutex bindings_mutex_;
   boost::intrusive::list<Binding, boost::intrusive::constant_time_size<false>> bindings_;
-  KeyIndex<MemoryRegion> regions_;  // on iWARP
+  KeyIndex<MemoryRegion> regions_;  // where reads land as writes
   bool has_datagrams_ = false;
 };
 
@@ -104,8 +104,11 @@ class MemoryRegion final : public Region {
   std::uint32_t read_sink_key();
 
  private:
+  bool try_to_register(void* address, std::size_t length) noexcept;
+
   ProtectionDomain& pd_;
   unsigned access_;
+  Owned<ibv_mr> cover_;  // of huge pages, where fork protection needs one
   Owned<ibv_mr> region_;
   std::mutex read_sink_mutex_;  // workers make it when they first need it
   Owned<ibv_mr> read_sink_;
@@ -175,6 +178,14 @@ inline ibv_sge* to_sge_list(const Segment* segments) {
                 offsetof(Segment, segment_length) == offsetof(ibv_sge, length) &&
                 offsetof(Segment, lmr_context) == offsetof(ibv_sge, lkey));
   return reinterpret_cast<ibv_sge*>(const_cast<Segment*>(segments));
+}
+
+// For a list that may be empty: irdma posts the first segment whatever the count.
+template <typename WorkRequest>
+void set_segments(WorkRequest& request, const Segment* segments, std::size_t count) {
+  static constexpr Segment kNothing{};
+  request.sg_list = to_sge_list(count != 0 ? segments : &kNothing);
+  request.num_sge = static_cast<int>(count);
 }
 
 }  // namespace dapple::device::verbs

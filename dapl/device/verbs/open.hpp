@@ -7,11 +7,12 @@
 
 namespace dapple::device::verbs {
 
-// Opens the port that Settings::device names: by verbs name, interface, address or host name, or
-// the first active one for "auto". The error for an absent device lists those that exist.
+// Opens the port that Settings::device names: by verbs name, interface, address or host name. The
+// error for an absent device lists those that exist.
 std::unique_ptr<Device> open(const Settings& settings, DeviceHost& host);
 
-// Whether "auto" would find a port. It says nothing on a machine without RDMA support.
-bool has_active_port() noexcept;
+// For "auto": the first active port that works, InfiniBand before Ethernet. Null if there is none.
+// It says nothing on a machine without an active port.
+std::unique_ptr<Device> open_best(const Settings& settings, DeviceHost& host);
 
 }  // namespace dapple::device::verbs

@@ -41,11 +41,6 @@ std::string hexadecimal(unsigned value) {
   return text.str();
 }
 
-Transport transport_of(const ibv_context& context, const ibv_port_attr& port) {
-  if (context.device->transport_type == IBV_TRANSPORT_IWARP) return Transport::iwarp;
-  return port.link_layer == IBV_LINK_LAYER_ETHERNET ? Transport::roce : Transport::infiniband;
-}
-
 const char* port_state_name(ibv_port_state state) {
   constexpr std::array kNames{"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "DEFER"};
   return kNames[static_cast<std::size_t>(state) < kNames.size() ? state : 0];
@@ -58,13 +53,19 @@ Port::Port(const Settings& settings, DeviceHost& host)
       host_(host),
       location_(locate(settings)),
       limits_(query_limits(context())),
-      quirks_(quirks_of(limits_)),
+      quirks_(quirks_of(context().device->name, limits_, settings.quirks)),
       placeholder_(make_placeholder(context(), quirks_)) {
   attributes_.name = context().device->name;
+  attributes_.transport = traits().transport;
   attributes_.port = location_.port;
   attributes_.address = location_.adapter.address;
+  const Features features = probe_features(context(), limits_, traits());
+  if (!features.connections) {
+    throw Error(failure(DAT_MODEL_NOT_SUPPORTED),
+                attributes_.name + " has no RC queue pairs; use another device, or \"soft\"");
+  }
   read_state();
-  describe_device();
+  describe_device(features);
   static_cast<void>(pkey_index());
   reactor_.watch(context().async_fd, *this);
   log(Topic::device, attributes_.name, " port ", +location_.port, " is ", attributes_.port_state,
@@ -76,8 +77,6 @@ void Port::read_state() {
   if (const int error = ibv_query_port(&context(), location_.port, &state_)) {
     throw system_failure("querying a port of " + attributes_.name, error);
   }
-  // The first reading settles this, since workers read it.
-  if (workers_.empty()) attributes_.transport = transport_of(context(), state_);
   attributes_.port_state = port_state_name(state_.state);
   pkey_index_ = find_pkey();
 
@@ -93,13 +92,13 @@ void Port::read_state() {
   attributes_.mtu = 128U << mtu_code();
   attributes_.gid = best ? best->gid : cm::Gid{};
   for (VerbsWorker& worker : workers_) worker.lock().unlock();
-  if (best != before && !is_iwarp()) {
+  if (best != before && !traits().runs_over_tcp) {
     log(Topic::device, attributes_.name, " port ", +location_.port, " uses GID ",
         best ? describe(*best) : "none");
   }
 }
 
-void Port::describe_device() {
+void Port::describe_device(const Features& features) {
   Attributes& out = attributes_;
   out.vendor = hexadecimal(limits_.vendor_id);
   out.node_guid = be64toh(limits_.node_guid);
@@ -110,7 +109,7 @@ void Port::describe_device() {
     out.firmware_minor = static_cast<std::uint32_t>(std::strtoul(rest + 1, nullptr, 10));
   }
 
-  out.max_message_size = std::min(state_.max_msg_sz, 1U << 31);
+  out.max_message_size = std::min(state_.max_msg_sz - header_size(), 1U << 31);
   out.max_region_size = limits_.max_mr_size;
   out.max_inject = std::clamp(settings_.max_inline, 128U, kMaxInline);
   out.max_queue_pairs = limits_.max_qp;
@@ -123,20 +122,22 @@ void Port::describe_device() {
   out.max_completions = std::max(limits_.max_cqe, kMostCompletions);
   out.max_zones = limits_.max_pd;
   out.max_regions = limits_.max_mr;
-  out.max_shared_queues = limits_.max_srq;
-  out.max_shared_depth = limits_.max_srq > 0 ? std::max(limits_.max_srq_wr, kDeepestQueue) : 0;
+  out.max_windows = features.windows ? limits_.max_mw : 0;
+  out.datagrams = features.datagrams;
 
   out.max_segments = limits_.max_sge;
-  if (limits_.max_srq > 0) out.max_segments = std::min(out.max_segments, limits_.max_srq_sge);
-  if (is_iwarp()) {
+  if (features.shared_queues) {
+    out.max_shared_queues = limits_.max_srq;
+    out.max_shared_depth = std::max(limits_.max_srq_wr, kDeepestQueue);
+    out.max_segments = std::min(out.max_segments, limits_.max_srq_sge);
+  }
+  if (traits().runs_over_tcp) {
     // One goes to the frame header. Reads are split, so their own limit does not matter.
     out.max_segments = std::min(out.max_segments - 1, static_cast<int>(kMaxSegmentsWithHeader));
     return;
   }
   if (limits_.max_sge_rd > 0) out.max_segments = std::min(out.max_segments, limits_.max_sge_rd);
-  out.max_windows = has(IBV_DEVICE_MEM_WINDOW) ? limits_.max_mw : 0;
   out.atomics = limits_.atomic_cap != IBV_ATOMIC_NONE;
-  out.datagrams = true;
 }
 
 std::uint8_t Port::mtu_code() const {
@@ -145,9 +146,14 @@ std::uint8_t Port::mtu_code() const {
   return static_cast<std::uint8_t>(std::bit_width(bytes) - 8);
 }
 
+std::uint16_t Port::wanted_pkey() const {
+  return settings_.pkey != 0 ? settings_.pkey : location_.pkey;
+}
+
 std::optional<std::uint16_t> Port::find_pkey() const {
-  const std::uint16_t wanted = settings_.pkey;
-  if (wanted == 0 || (is_iwarp() && (wanted & kPartitionBits) == kPartitionBits)) return 0;
+  const std::uint16_t wanted = wanted_pkey();
+  const bool is_default = (wanted & kPartitionBits) == kPartitionBits;
+  if (wanted == 0 || (traits().runs_over_tcp && is_default)) return 0;
   std::optional<std::uint16_t> found;
   for (std::uint16_t index = 0; index < state_.pkey_tbl_len; ++index) {
     __be16 value = 0;
@@ -160,10 +166,12 @@ std::optional<std::uint16_t> Port::find_pkey() const {
 
 std::uint16_t Port::pkey_index() const {
   if (pkey_index_) return *pkey_index_;
+  const bool asked = settings_.pkey != 0;
   throw Error(failure(DAT_INVALID_PARAMETER),
-              "DAPL_IB_PKEY=" + hexadecimal(settings_.pkey) + " is not in the P_Key table of " +
-                  attributes_.name + " port " + std::to_string(location_.port) +
-                  "; unset it, or have the port added to that partition");
+              (asked ? "DAPL_IB_PKEY=" : settings_.device + "'s partition ") +
+                  hexadecimal(wanted_pkey()) + " is not in the P_Key table of " + attributes_.name +
+                  " port " + std::to_string(location_.port) + (asked ? "; unset it, or" : ";") +
+                  " have the port added to that partition");
 }
 
 std::uint32_t Port::largest_work_queue() const {
@@ -172,22 +180,35 @@ std::uint32_t Port::largest_work_queue() const {
 
 void Port::require_same_fabric(const cm::QpInfo& remote) const {
   constexpr std::array kNames{"stock DAPL on InfiniBand or RoCE", "InfiniBand", "RoCE", "iWARP"};
-  const bool roce = attributes_.transport == Transport::roce;
-  const Fabric ours = is_iwarp() ? Fabric::iwarp : roce ? Fabric::roce : Fabric::infiniband;
+  const Fabric ours = traits().fabric;
   const std::uint8_t theirs = remote.device_data[0];
-  if (Fabric{theirs} == ours || (Fabric{theirs} == Fabric::unstated && !is_iwarp())) return;
+  if (Fabric{theirs} == ours) return;
+  if (Fabric{theirs} == Fabric::unstated && !traits().runs_over_tcp) return;
   throw Error(failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE),
               attributes_.name + " is " + kNames.at(static_cast<std::size_t>(ours)) +
                   " but the peer uses " + (theirs < kNames.size() ? kNames.at(theirs) : "another") +
                   "; open adapters of one kind on both sides");
 }
 
+// A LID means nothing outside its subnet, so packets for another go to a router. Only the subnet
+// manager knows its LID, and we do not ask that.
+std::uint16_t Port::next_hop(const Route& route, std::uint16_t lid) const {
+  const bool multicast = route.destination[0] == 0xff;
+  if (traits().addressed_by_ip || multicast || same_subnet(route.source.gid, route.destination)) {
+    return lid;
+  }
+  if (settings_.router_lid != 0) return settings_.router_lid;
+  warn_once("a peer of " + attributes_.name +
+            " is in another InfiniBand subnet; if a router joins the two, set DAPL_IB_ROUTER_LID");
+  return lid;
+}
+
 ibv_ah_attr Port::path_for(const Route& route, std::uint16_t lid) const {
   ibv_ah_attr path{};
-  path.dlid = lid;
+  path.dlid = next_hop(route, lid);
   path.sl = settings_.service_level;
   path.port_num = location_.port;
-  if (attributes_.transport == Transport::roce || settings_.global_routing ||
+  if (traits().addressed_by_ip || settings_.global_routing ||
       (state_.flags & IBV_QPF_GRH_REQUIRED) != 0 ||
       !same_subnet(route.source.gid, route.destination)) {
     path.is_global = 1;
@@ -278,8 +299,10 @@ void Port::dispatch(const ibv_async_event& event) noexcept {
     case IBV_EVENT_SRQ_LIMIT_REACHED:
       static_cast<EventTarget*>(event.element.srq->srq_context)->post_event(event.event_type);
       break;
-    case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
+      if (quirks_.srq_error_means_empty) break;
+      [[fallthrough]];
+    case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
       log(Topic::error, attributes_.name, " reports: ", ibv_event_type_str(event.event_type));
       own_events_.post_event(event.event_type);
@@ -296,6 +319,11 @@ void Port::dispatch(const ibv_async_event& event) noexcept {
 }
 
 void Port::on_own_event(ibv_event_type event) noexcept {
+  if (event == IBV_EVENT_SRQ_ERR && quirks_.srq_error_means_qp_fault) {
+    // The event does not say which, so each looks at its own state.
+    for (EventTarget& queue_pair : queue_pairs_) queue_pair.post_event(event);
+    return;
+  }
   if (event == IBV_EVENT_CQ_ERR || event == IBV_EVENT_SRQ_ERR || event == IBV_EVENT_DEVICE_FATAL) {
     die(event);
     return;

@@ -10,16 +10,12 @@
 
 #include "device/device.hpp"
 #include "device/verbs/discovery.hpp"
+#include "device/verbs/features.hpp"
 #include "device/verbs/gid_table.hpp"
 #include "device/verbs/quirks.hpp"
 #include "device/verbs/worker.hpp"
 
 namespace dapple::device::verbs {
-
-// Where the transport has no immediate data, each message starts with a header of ours. That takes
-// one segment of every send and receive, and the consumer gets a bounded number more.
-inline constexpr std::uint32_t kMessageHeaderSize = 16;
-inline constexpr std::uint32_t kMaxSegmentsWithHeader = 8;
 
 // It is under the control lock. Workers may read what never changes, the attributes, and what
 // follows from the device's death, and may call read_events.
@@ -47,10 +43,15 @@ class Port final : private Readable, private Task {
     }
   }
 
-  [[nodiscard]] bool is_iwarp() const { return attributes_.transport == Transport::iwarp; }
-  [[nodiscard]] std::uint32_t header_size() const { return is_iwarp() ? kMessageHeaderSize : 0; }
+  [[nodiscard]] const Traits& traits() const { return *location_.traits; }
+  [[nodiscard]] bool is_iwarp() const { return traits().runs_over_tcp; }
+  [[nodiscard]] std::uint32_t header_size() const { return traits().header_size; }
   [[nodiscard]] std::uint32_t header_segments() const { return header_size() != 0 ? 1 : 0; }
   [[nodiscard]] const Quirks& quirks() const { return quirks_; }
+  // Whether a request with so many segments may be inline.
+  [[nodiscard]] bool inlines(int segments) const {
+    return segments <= 1 || !quirks_.inlines_one_segment;
+  }
   [[nodiscard]] bool has(unsigned capability) const {
     return (limits_.device_cap_flags & capability) != 0;
   }
@@ -95,7 +96,9 @@ class Port final : private Readable, private Task {
   void dispatch(const ibv_async_event& event) noexcept;
   void die(ibv_event_type cause) noexcept;
   void read_state();
-  void describe_device();
+  void describe_device(const Features& features);
+  [[nodiscard]] std::uint16_t wanted_pkey() const;
+  [[nodiscard]] std::uint16_t next_hop(const Route& route, std::uint16_t lid) const;
   [[nodiscard]] std::optional<std::uint16_t> find_pkey() const;
 
   Settings settings_;

@@ -155,6 +155,11 @@ void QueuePairBase::on_work_failed() noexcept {
 }
 
 DAT_RETURN QueuePairBase::on_post_refused(int error) noexcept {
+  if (port_.quirks().refuses_posts_in_error && std::abs(error) == EINVAL) {
+    receives_.freeze();
+    on_work_failed();
+    return failure(DAT_INVALID_STATE);
+  }
   return post_failure(error, EndpointName{type_, remote_address_});
 }
 
@@ -178,10 +183,23 @@ void QueuePairBase::report_break() noexcept {
   observer_.on_down(false);
 }
 
+bool QueuePairBase::is_in_error_state() const noexcept {
+  ibv_qp_attr state{};
+  ibv_qp_init_attr unused{};
+  return ibv_query_qp(hardware_.get(), &state, IBV_QP_STATE, &unused) == 0 &&
+         state.qp_state == IBV_QPS_ERR;
+}
+
 void QueuePairBase::on_async_event(ibv_event_type event) noexcept {
+  // On a device that lives, this event goes to every queue pair, and is the fault of one.
+  if (event == IBV_EVENT_SRQ_ERR && !port_.is_dead() &&
+      (shared_ == nullptr || !hardware_ || !is_in_error_state())) {
+    return;
+  }
   if (event == IBV_EVENT_QP_LAST_WQE_REACHED) {
     last_receive_seen_ = true;
   } else {
+    faulted_ = true;
     keep_first_cause("the queue pair", ibv_event_type_str(event));
   }
   on_work_failed();
@@ -190,7 +208,8 @@ void QueuePairBase::on_async_event(ibv_event_type event) noexcept {
 std::chrono::milliseconds QueuePairBase::flush_limit() const {
   // A flush takes microseconds. This only bounds the wait for a driver that has stopped working.
   constexpr std::chrono::milliseconds kFlushLimit{2000};
-  if (port_.quirks().flushes_once) return {};
+  const Quirks& quirks = port_.quirks();
+  if (quirks.flushes_once || (quirks.flushes_only_after_rtr && !could_receive_)) return {};
   return port_.is_dead() ? port_.time_left_to_flush() : kFlushLimit;
 }
 
@@ -202,16 +221,21 @@ void QueuePairBase::enter_error_state() noexcept {
   ibv_modify_qp(hardware_.get(), &change, IBV_QP_STATE);
 }
 
+bool QueuePairBase::awaits_last_wqe() const noexcept {
+  const Quirks& quirks = port_.quirks();
+  // iWARP has no such event: it gives back what it took before the change of state returns.
+  return could_receive_ && !last_receive_seen_ && !port_.traits().runs_over_tcp &&
+         !quirks.omits_last_wqe_event && !(quirks.omits_last_wqe_after_fault && faulted_);
+}
+
 bool QueuePairBase::receives_flushed() noexcept {
   if (shared_ == nullptr) {
     if (receives_.in_hardware() > 0) receive_room_->queue().poll_cq();
     return receives_.in_hardware() == 0;
   }
-  // iWARP has no such event: it gives back what it took before the change of state returns.
-  const bool expects_event = could_receive_ && !port_.is_iwarp();
-  if (expects_event && !last_receive_seen_) worker_.read_events();
+  if (awaits_last_wqe()) worker_.read_events();
   receive_room_->queue().poll_cq();
-  return last_receive_seen_ || !expects_event;
+  return !awaits_last_wqe();
 }
 
 void QueuePairBase::flush_remaining_receives() noexcept {
@@ -231,8 +255,8 @@ void QueuePairBase::destroy_hardware() noexcept {
   // Some drivers leave a destroyed queue pair's completions behind, and those point at us.
   poll_cq();
   if (shared_ == nullptr) return;
-  const bool doubtful =
-      port_.quirks().loses_shared_receives || (!port_.is_iwarp() && !last_receive_seen_);
+  const bool doubtful = port_.quirks().loses_shared_receives ||
+                        (!port_.traits().runs_over_tcp && !last_receive_seen_);
   shared_->detach(number, could_receive_ && doubtful);
 }
 

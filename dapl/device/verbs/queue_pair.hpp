@@ -100,9 +100,13 @@ class QueuePairBase : public QueuePair,
   bool last_receive_seen_ = false;
 
  private:
+  [[nodiscard]] bool is_in_error_state() const noexcept;
+  [[nodiscard]] bool awaits_last_wqe() const noexcept;
+
   DAT_HANDLE owner_;
   const char* failed_subject_ = "work";
   const char* cause_ = nullptr;
+  bool faulted_ = false;  // an asynchronous event has said so
   CompletionSink& receive_sink_;
   std::uint32_t max_receives_;
   std::uint32_t inline_limit_ = 0;

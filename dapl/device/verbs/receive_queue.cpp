@@ -54,7 +54,11 @@ void ReceiveQueue::add_slot() {
 DAT_RETURN ReceiveQueue::post(const Segment* segments, std::uint32_t count,
                               std::uint64_t cookie) noexcept {
   try {
-    if (held_.empty() && in_hardware() < window_) return submit({segments, count}, cookie);
+    if (!frozen_ && held_.empty() && in_hardware() < window_) {
+      // A refusal may be the news that the connection has ended. The receive is then owed a flush.
+      const DAT_RETURN code = submit({segments, count}, cookie);
+      if (!frozen_) return code;
+    }
     held_.push_back({cookie, SegmentList(segments, segments + count)});
     choose_path();
     return DAT_SUCCESS;
@@ -80,8 +84,9 @@ DAT_RETURN ReceiveQueue::submit(std::span<const Segment> segments, std::uint64_t
     std::copy(segments.begin(), segments.end(), framed.begin() + 1);
     segments = std::span(framed).first(segments.size() + 1);
   }
-  ibv_recv_wr request{request_.wr_id, nullptr, to_sge_list(segments.data()),
-                      static_cast<int>(segments.size())};
+  ibv_recv_wr request{};
+  request.wr_id = request_.wr_id;
+  set_segments(request, segments.data(), segments.size());
   ibv_recv_wr* refused = nullptr;
   const int error = shared_ != nullptr ? ibv_post_srq_recv(shared_, &request, &refused)
                                        : ibv_post_recv(queue_pair_, &request, &refused);

@@ -87,7 +87,8 @@ void SharedReceiveQueue::resize(std::uint32_t depth) {
 
 void SharedReceiveQueue::try_to_widen(std::uint32_t window) {
   const Port& port = pd_.port();
-  if (!port.has(IBV_DEVICE_SRQ_RESIZE) || port.is_iwarp()) return;
+  // The slots for headers cannot grow.
+  if (!port.has(IBV_DEVICE_SRQ_RESIZE) || port.header_size() != 0) return;
   for (const auto& entry : reservations_) {
     const auto reservation = entry.second.lock();
     if (reservation && !reservation->grow_to(window)) return;

@@ -7,7 +7,8 @@ namespace dapple::device::verbs {
 VerbsWorker::VerbsWorker(Port& port, WorkerLock& lock)
     : port_(port),
       lock_(lock),
-      channel_(port.context(), static_cast<std::uint32_t>(port.limits().max_cqe)) {
+      channel_(port.context(), static_cast<std::uint32_t>(port.limits().max_cqe),
+               !port.quirks().frees_cq_on_failed_resize) {
   port.add_worker(*this);
 }
 

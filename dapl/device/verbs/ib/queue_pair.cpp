@@ -112,10 +112,10 @@ std::unique_ptr<cm::AddressHandle> IbQueuePair::create_address_handle(
   auto destination = std::make_shared<Destination>();
   destination->path = own(ibv_create_ah(&pd_.get(), &path), "creating an address handle");
   destination->qkey = remote.qkey;
-  const bool roce = port_.attributes().transport == Transport::roce;
   return std::make_unique<DatagramPeer>(
-      std::move(destination),
-      roce ? remote.gid : infiniband_node(route.source.gid, remote.gid, remote.lid));
+      std::move(destination), port_.traits().addressed_by_ip
+                                  ? remote.gid
+                                  : infiniband_node(route.source.gid, remote.gid, remote.lid));
 }
 
 void IbQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
@@ -159,7 +159,7 @@ cm::Gid IbQueuePair::sender_of(const Receive& receive, const ibv_wc& result) con
     }
   }
   const Attributes& attributes = port_.attributes();
-  if (attributes.transport == Transport::roce) return datagram_source(header);
+  if (port_.traits().addressed_by_ip) return datagram_source(header);
   cm::Gid source;
   std::copy_n(header.begin() + offsetof(ibv_grh, sgid), source.size(), source.begin());
   return infiniband_node(attributes.gid, source, result.slid);

@@ -48,7 +48,7 @@ class IbQueuePair : public QueuePairBase {
 };
 
 // RC adds the fast posts.
-class IbRcQueuePair final : public IbQueuePair {
+class IbRcQueuePair : public IbQueuePair {
  public:
   using IbQueuePair::IbQueuePair;
 
@@ -56,6 +56,18 @@ class IbRcQueuePair final : public IbQueuePair {
                             std::uint32_t flags) noexcept override;
   DAT_RETURN post_receive_fast(std::uint32_t length, const Segment& buffer,
                                std::uint64_t cookie) noexcept override;
+};
+
+// For a driver that must not be given an empty segment. Others do not pay for the check.
+class CheckedRcQueuePair final : public IbRcQueuePair {
+ public:
+  using IbRcQueuePair::IbRcQueuePair;
+
+  DAT_RETURN post_receive_fast(std::uint32_t length, const Segment& buffer,
+                               std::uint64_t cookie) noexcept override {
+    if (length == 0) return post_receive(&buffer, 1, cookie);
+    return IbRcQueuePair::post_receive_fast(length, buffer, cookie);
+  }
 };
 
 }  // namespace dapple::device::verbs

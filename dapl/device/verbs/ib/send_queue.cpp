@@ -73,6 +73,7 @@ SendQueue::SendQueue(RequestHost& host, ProtectionDomain& pd, const QueuePairSpe
     signal_mask_ = 0;
     destinations_.resize(mask_ + 1);
   }
+  if (pd.port().quirks().fails_empty_writes) signal_mask_ = 0;  // so that no probe is ever needed
   choose_path();
 }
 
@@ -120,10 +121,10 @@ DAT_RETURN SendQueue::issue(const Request& request,
                             const std::shared_ptr<Destination>& destination) {
   const std::uint32_t flags = request.flags;
   ibv_send_wr out{};
-  out.sg_list = to_sge_list(request.segments);
-  out.num_sge = static_cast<int>(request.segment_count);
-  const bool inlined =
-      describe_operation(request, out) && may_inline(request, request.length, inline_limit_);
+  set_segments(out, request.segments, request.segment_count);
+  const bool inlined = describe_operation(request, out) &&
+                       may_inline(request, request.length, inline_limit_) &&
+                       pd_.port().inlines(out.num_sge);
   out.send_flags = send_flags(flags, tail_, inlined);
   Segment copy{};
   if ((flags & kInlineFlag) != 0 && (out.send_flags & IBV_SEND_INLINE) == 0) {

@@ -184,7 +184,7 @@ void IwarpRequestQueue::issue_message(const Request& request) {
   if (header.kind != FrameKind::send) header.immediate = request.immediate;
   std::memcpy(headers_.slot(slot), &header, sizeof header);
 
-  if (may_inline(request, length, host_.inline_limit())) {
+  if (may_inline(request, length, host_.inline_limit()) && pd_.port().inlines(out.num_sge)) {
     out.send_flags = IBV_SEND_INLINE;
   } else if ((request.flags & kInlineFlag) != 0 && out.num_sge > 1) {
     segments[1] = bounce(segments[1]);
@@ -200,9 +200,9 @@ void IwarpRequestQueue::issue_write(const Request& request) {
   ibv_send_wr out{};
   out.opcode = IBV_WR_RDMA_WRITE;
   std::array<Segment, kMaxSegmentsWithHeader> segments;
-  out.sg_list = to_sge_list(segments.data());
-  out.num_sge = copy_unless_empty(request, segments.data());
-  if (may_inline(request, request.length, host_.inline_limit())) {
+  const int count = copy_unless_empty(request, segments.data());
+  set_segments(out, segments.data(), static_cast<std::size_t>(count));
+  if (may_inline(request, request.length, host_.inline_limit()) && pd_.port().inlines(count)) {
     out.send_flags = IBV_SEND_INLINE;
   } else if ((request.flags & kInlineFlag) != 0 && out.num_sge > 0) {
     segments[0] = bounce(segments[0]);
