@@ -47,6 +47,7 @@ enum class Admission : std::uint8_t {
   taken,    // the sink will accept or reject it
   later,    // no room now: offer it again after resume(), in arrival order
   refused,  // answer with a provider reject
+  no_xrc,   // the same, because the request is for XRC and this adapter has none
 };
 
 struct Established {

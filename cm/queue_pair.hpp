@@ -10,8 +10,13 @@
 
 namespace dapple::cm {
 
-enum class QpType : std::uint8_t { rc = 2, ud = 4 };
+// To the manager, XRC is RC with more numbers to carry.
+enum class QpType : std::uint8_t { rc = 2, ud = 4, xrc = 9 };
 enum class DeviceKind : std::uint8_t { verbs = 1, soft = 2 };
+
+constexpr const char* name_of(QpType type) {
+  return type == QpType::rc ? "RC" : type == QpType::ud ? "UD" : "XRC";
+}
 
 using Gid = std::array<std::uint8_t, 16>;
 
@@ -30,6 +35,9 @@ struct QpInfo {
   std::uint32_t psn = kStockPsn;
   std::uint32_t qkey = kStockQkey;
   std::array<std::uint8_t, 32> device_data{};  // carried unread between Dapple peers
+  // XRC on verbs, where `qpn` only sends. Each has 24 bits.
+  std::uint32_t receive_qpn = 0;
+  std::uint32_t rdma_srq = 0;  // the queue that the peer's writes, reads and atomics must name
 };
 
 enum class Role : std::uint8_t { requester, acceptor };

@@ -5,7 +5,7 @@ if(NOT BUILD_TESTING)
 endif()
 enable_testing()
 
-foreach(name send_recv rdma ud srq)
+foreach(name send_recv rdma ud srq xrc)
   add_executable(example_${name} ${name}.c)
   target_link_libraries(example_${name} PRIVATE dat2)
   dapple_strict(example_${name})

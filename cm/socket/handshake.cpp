@@ -56,6 +56,10 @@ Failure rejected_for(Reason reason, DeviceKind own) {
     case Reason::needs_key:
       failure.cause = "the peer takes only holders of its job key; set DAPL_JOB_KEY_FILE here too";
       break;
+    case Reason::no_xrc:
+      failure.cause = "the peer has no XRC: its adapter lacks it, or its Dapple is older";
+      failure.topic = Topic::error;
+      break;
     default: failure.cause = "the peer's provider rejected the request for a reason unknown here";
   }
   return failure;
@@ -76,6 +80,7 @@ Failure refusing_for(Reason reason, DeviceKind own) {
                  "refused for too much private data (Dapple may send 256 bytes, stock DAPL 68)");
     case Reason::old_version:
       return say(Topic::warning, "refused for a protocol version below 6; upgrade the peer");
+    case Reason::no_xrc: return say(Topic::warning, "refused, because this adapter has no XRC");
     default: return say(Topic::cm, "refused by the service point");
   }
 }
@@ -83,7 +88,10 @@ Failure refusing_for(Reason reason, DeviceKind own) {
 Failure stray(std::string_view cause) { return {.topic = Topic::cm, .cause = cause}; }
 
 // Stock closes without a word on a request that it cannot take, so the request is the only clue.
-std::string_view unanswered_text(DeviceKind own, std::size_t private_data_size) {
+std::string_view unanswered_text(DeviceKind own, QpType type, std::size_t private_data_size) {
+  if (type == QpType::xrc) {
+    return "the peer closed without a reply; it has exited, or it is stock DAPL, which has no XRC";
+  }
   if (own == DeviceKind::soft) {
     return "the peer closed without a reply; it has exited, or it is stock DAPL, which cannot talk "
            "to a soft device (use Dapple with device \"soft\" there, or an RDMA device here)";
@@ -111,7 +119,7 @@ std::uint8_t agree_mtu(std::uint8_t own, const wire::Header& peer) {
 
 // A UD queue pair is already up, with the fixed PSN.
 std::uint32_t choose_psn(QpType type, std::uint32_t random) {
-  return type == QpType::rc ? random & wire::kPsnMask : kStockPsn;
+  return type != QpType::ud ? random & wire::kPsnMask : kStockPsn;
 }
 
 void check_size(PrivateData private_data, std::size_t limit) {
@@ -141,7 +149,7 @@ Handshake::Handshake(DeviceKind kind, QueuePair& queue_pair, Service service,
   check_size(private_data, kMaxPrivateData);
   if (key != nullptr) proof_ = std::make_unique<KeyProof>(*key, Role::requester);
   std::copy(private_data.begin(), private_data.end(), data_.begin());
-  if (queue_pair.info().type == QpType::rc) queue_pair.to_init();
+  if (queue_pair.info().type != QpType::ud) queue_pair.to_init();
   request_.qp = queue_pair.info();
   request_.qp.kind = kind;
   request_.qp.psn = choose_psn(request_.qp.type, random);
@@ -205,7 +213,7 @@ void Handshake::stream_ended(int error_number) noexcept {
     failure.ending = Ending::refused;
     failure.cause = is_mid_message() ? "the peer closed in the middle of its reply"
                     : proof_         ? unanswered_with_key_text(stage_)
-                                     : unanswered_text(kind_, own_data_size_);
+                                     : unanswered_text(kind_, request_.qp.type, own_data_size_);
   } else if (path_.role == Role::requester) {
     failure.ending = Ending::unreachable;
     failure.cause = "the peer's host fell silent before it replied";
@@ -256,7 +264,7 @@ void Handshake::read_ready() {
   const std::size_t size = wire::ready_size(peer_.version);
   if (input_size_ < size + tag_size()) return;
   if (proof_ && !is_proven(size)) return end_unproven();
-  if (peer_.is_extended() && peer_.qp.type == QpType::rc) queue_pair_->on_ready(ready.word);
+  if (peer_.is_extended() && peer_.qp.type != QpType::ud) queue_pair_->on_ready(ready.word);
   stage_ = Stage::established;
 }
 
@@ -274,7 +282,10 @@ void Handshake::read_reply() {
     case Status::complete: break;
   }
   if (reply.header.operation == Operation::provider_reject) {
-    return end(rejected_for(reply.header.reason, kind_));
+    // A release that knows no XRC sees a strange device kind, and echoes the QP type as RC.
+    const bool too_old = request_.qp.type == QpType::xrc && reply.header.qp.type != QpType::xrc &&
+                         reply.header.reason == Reason::other_device_kind;
+    return end(rejected_for(too_old ? Reason::no_xrc : reply.header.reason, kind_));
   }
   peer_has_left_ = input_size_ > reply.size;
   remember(reply.header, reply.private_data);
@@ -292,13 +303,16 @@ void Handshake::read_accept() {
     end({.topic = Topic::error, .cause = cause, .answered = true});
   };
   if (peer_.qp.kind != kind_) return mismatch(other_kind_text(kind_));
+  if (peer_.qp.type != type && (type == QpType::xrc || peer_.qp.type == QpType::xrc)) {
+    return mismatch("the peer accepted, but only one of the two endpoints is XRC");
+  }
   if (peer_.qp.type != type) {
     return mismatch(type == QpType::rc ? "the peer accepted an RC request on a UD endpoint"
                                        : "the peer accepted a UD request on an RC endpoint");
   }
   negotiate(request_.qp);
   bring_up(type);
-  const bool has_word = peer_.is_extended() && type == QpType::rc;
+  const bool has_word = peer_.is_extended() && type != QpType::ud;
   const std::uint16_t version = std::max(peer_.version, wire::kStockVersion);
   set_output(wire::encode_ready(version, has_word ? queue_pair_->ready_word() : 0, output_));
   stage_ = Stage::established;
@@ -338,15 +352,15 @@ void Handshake::check_accept(const QueuePair& queue_pair, PrivateData private_da
   check_reject(private_data);
   if (queue_pair.info().type == peer_.qp.type) return;
   throw std::system_error(std::make_error_code(std::errc::wrong_protocol_type),
-                          peer_.qp.type == QpType::rc ? "an RC request needs an RC endpoint, not UD"
-                                                      : "a UD request needs a UD endpoint, not RC");
+                          std::string("the request is for ") + name_of(peer_.qp.type) +
+                              ", and the endpoint is " + name_of(queue_pair.info().type));
 }
 
 void Handshake::accept(QueuePair& queue_pair, PrivateData private_data, const Address& local,
                        std::uint32_t random) {
   const QpType type = peer_.qp.type;
   queue_pair_ = &queue_pair;
-  if (type == QpType::rc) queue_pair.to_init();
+  if (type != QpType::ud) queue_pair.to_init();
   QpInfo own = queue_pair.info();
   own.psn = choose_psn(type, random);
   negotiate(own);

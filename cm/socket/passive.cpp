@@ -222,7 +222,7 @@ bool SocketManager::offer(ListenerId listener, CmId& connection) noexcept {
   if (admission == Admission::taken || waiting == nullptr) return true;
   waiting->known_to_sink = false;
   if (admission == Admission::later && listeners_.contains(listener)) return false;
-  refuse(*waiting, wire::Reason::declined);
+  refuse(*waiting, admission == Admission::no_xrc ? wire::Reason::no_xrc : wire::Reason::declined);
   return true;
 }
 

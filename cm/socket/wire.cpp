@@ -9,6 +9,7 @@ namespace dapple::cm::wire {
 namespace {
 
 using Big16 = boost::endian::big_uint16_buf_t;
+using Big24 = boost::endian::big_uint24_buf_t;
 using Big32 = boost::endian::big_uint32_buf_t;
 using Big64 = boost::endian::big_uint64_buf_t;
 
@@ -43,11 +44,11 @@ static_assert(offsetof(ReadyLayout, word) == 4 && sizeof(ReadyLayout) == ready_s
 //    20 | Q_Key *                                       |
 //    24 | reason *  | padding * | -                     |
 //    28 | read depth| -                                 |
-//    32 | MTU       | -                                 |
+//    32 | MTU       | XRC receive QP number *           |
 //    36 | -                     | LID                   |
 //    40 | QP number                                     |
 //    44 | GID, 16 bytes                                 |
-//    60 | -                                 | QP type   |
+//    60 | XRC SRQ number for RDMA *         | QP type   |
 //    64 | sender's address, 28 bytes                    |
 //    92 | device data *, 32 bytes                       |
 //   124 | -, 24 bytes                                   |
@@ -67,11 +68,12 @@ struct Layout {
   std::uint8_t read_depth;
   Octets<3> unused29;
   std::uint8_t mtu;
-  Octets<5> unused33;
+  Big24 receive_qpn;
+  Octets<2> unused36;
   Big16 lid;
   Big32 qpn;
   Gid gid;
-  Octets<3> unused60;
+  Big24 rdma_srq;
   std::uint8_t type;
   Octets<28> sender;
   Octets<32> device_data;
@@ -87,9 +89,12 @@ static_assert(offsetof(Layout, read_depth) == 28 && offsetof(Layout, mtu) == 32)
 static_assert(offsetof(Layout, lid) == 38 && offsetof(Layout, qpn) == 40);
 static_assert(offsetof(Layout, gid) == 44 && offsetof(Layout, type) == 63);
 static_assert(offsetof(Layout, sender) == 64 && offsetof(Layout, device_data) == 92);
+static_assert(offsetof(Layout, receive_qpn) == 33 && offsetof(Layout, rdma_srq) == 60);
 static_assert(sizeof(Layout::sender) == sizeof(Address));
 
 constexpr std::uint8_t kServiceIsPort = 1;
+// In the device kind. A release that knows no XRC takes its QP type for RC, but rejects this kind.
+constexpr std::uint8_t kKindNeedsXrc = 0x80;
 constexpr std::uint16_t kLastLongVersion = 7;
 
 template <typename T>
@@ -104,16 +109,17 @@ Prefix make_prefix(std::uint16_t version, Operation operation) {
 }
 
 // A stock listener drops an overlong request before its consumer sees it, which is the only way
-// to keep a soft queue pair's numbers away from a real device.
+// to keep a soft or XRC queue pair's numbers away from its RC.
 std::size_t padding_for(const Header& header, std::size_t length) {
-  const bool must_repel_stock = header.is_extended() && header.operation == Operation::request &&
-                                header.qp.kind != DeviceKind::verbs;
+  const bool must_repel_stock =
+      header.is_extended() && header.operation == Operation::request &&
+      (header.qp.kind != DeviceKind::verbs || header.qp.type == QpType::xrc);
   return must_repel_stock && length <= kStockMaxPrivateData ? kStockMaxPrivateData + 1 - length : 0;
 }
 
 Header read_header(const Layout& raw) {
   Header header;
-  const std::uint16_t newest = raw.kind != 0 ? kVersion : kStockVersion;
+  const std::uint16_t newest = (raw.kind & ~kKindNeedsXrc) != 0 ? kVersion : kStockVersion;
   header.version = std::min(raw.prefix.version.value(), newest);
   header.operation = static_cast<Operation>(raw.prefix.operation.value());
   header.is_long = header.version <= kLastLongVersion;
@@ -125,12 +131,17 @@ Header read_header(const Layout& raw) {
   header.qp.read_depth = raw.read_depth;
   std::memcpy(&header.sender.v6, raw.sender.data(), raw.sender.size());
   if (header.is_extended()) {
-    header.qp.kind = static_cast<DeviceKind>(raw.kind);
+    header.qp.kind = static_cast<DeviceKind>(raw.kind & ~kKindNeedsXrc);
     header.qp.psn = raw.psn.value() & kPsnMask;
     header.qp.qkey = raw.qkey.value();
     header.qp.device_data = raw.device_data;
     header.service = {raw.qualifier.value(), (raw.flags & kServiceIsPort) != 0};
     header.reason = static_cast<Reason>(raw.reason);
+  }
+  if (header.is_extended() && raw.type == static_cast<std::uint8_t>(QpType::xrc)) {
+    header.qp.type = QpType::xrc;
+    header.qp.receive_qpn = raw.receive_qpn.value();
+    header.qp.rdma_srq = raw.rdma_srq.value();
   }
   return header;
 }
@@ -163,6 +174,11 @@ Bytes encode(const Header& header, PrivateData private_data, Buffer& out) {
     raw.reason = static_cast<std::uint8_t>(header.reason);
     raw.padding = static_cast<std::uint8_t>(padding);
     raw.device_data = header.qp.device_data;
+  }
+  if (header.qp.type == QpType::xrc) {
+    raw.kind |= kKindNeedsXrc;
+    raw.receive_qpn = header.qp.receive_qpn;
+    raw.rdma_srq = header.qp.rdma_srq;
   }
 
   const std::size_t start = kHeaderSize + (header.is_long ? kLongHeaderExtra : 0);

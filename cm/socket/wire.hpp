@@ -51,6 +51,7 @@ enum class Reason : std::uint8_t {
   too_much_data = 5,
   old_version = 6,
   local_failure = 7,
+  no_xrc = 8,
   needs_key = 9,
 };
 

@@ -60,6 +60,7 @@ DAT_HANDLE_TYPE handle_type(Kind kind) {
     case Kind::cno: return DAT_HANDLE_TYPE_CNO;
     case Kind::ep: return DAT_HANDLE_TYPE_EP;
     case Kind::srq: return DAT_HANDLE_TYPE_SRQ;
+    case Kind::xrcd: return DAT_HANDLE_TYPE_EXTENSION_BASE;
     case Kind::psp: return DAT_HANDLE_TYPE_PSP;
     case Kind::rsp: return DAT_HANDLE_TYPE_RSP;
     case Kind::csp: return DAT_HANDLE_TYPE_CSP;

@@ -165,6 +165,11 @@ DAT_RETURN open_query(const char* name, va_list arguments) {
     case DAPPLE_SEND_IMMED_OP: return post_addressed<Opcode::send_immediate>(handle, arguments);
     case DAPPLE_INJECT_OP: return inject(handle, arguments);
     case DAPPLE_EP_QUERY_LINK_OP: return query_link(handle, arguments);
+    case DAPPLE_XRC_DOMAIN_CREATE_OP:
+    case DAPPLE_XRC_DOMAIN_FREE_OP:
+    case DAPPLE_XRC_SRQ_CREATE_OP:
+    case DAPPLE_XRC_EP_CREATE_OP:
+    case DAPPLE_XRC_SEND_OP: return xrc_extension(handle, op, arguments);
     case DAPPLE_MEM_ALLOC_OP: return allocate_memory(handle, arguments);
     case DAPPLE_MEM_FREE_OP: return free_memory(handle, arguments);
     default: return datagram_extension(handle, op, arguments);

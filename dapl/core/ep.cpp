@@ -13,7 +13,7 @@ namespace dapple::core {
 
 Endpoint::Endpoint(Adapter& adapter, const EndpointSetup& setup)
     : Object(adapter, kKind), status_(adapter.status_file(), *this) {
-  const EndpointSetup checked = setup.checked(adapter, setup.shared_queue ? 7 : 6);
+  const EndpointSetup checked = setup.checked(adapter, setup.xrc ? 4 : setup.shared_queue ? 7 : 6);
   service_ = make_service(checked);
   Domain* const chosen = tie(checked);
   const DomainGuard guard(chosen);
@@ -33,23 +33,23 @@ Endpoint::~Endpoint() {
 
 std::unique_ptr<Service> Endpoint::make_service(const EndpointSetup& setup) {
   if (setup.is_datagram()) return std::make_unique<UdService>(*this);
-  return std::make_unique<RcService>(*this);
+  return std::make_unique<RcService>(*this, setup.type());
 }
 
 Domain* Endpoint::tie(const EndpointSetup& setup) {
   Domains& domains = adapter().domains();
   const auto domain_of = [](const auto& object) { return object ? object->domain() : nullptr; };
   const bool joins_datagrams = setup.is_datagram() && adapter().limits().datagrams_share_worker;
-  if (!setup.receives && !setup.requests && !setup.shared_queue && !joins_datagrams &&
+  if (!setup.receives && !setup.requests && !setup.shares_receives() && !joins_datagrams &&
       (domain() != nullptr || !setup.zone)) {
     return domain();
   }
   Domain& chosen = domains.tie({joins_datagrams ? domains.datagram_domain() : nullptr,
-                                domain_of(setup.shared_queue), domain_of(setup.receives),
-                                domain_of(setup.requests)});
+                                domain_of(setup.xrc), domain_of(setup.shared_queue),
+                                domain_of(setup.receives), domain_of(setup.requests)});
   if (joins_datagrams) domains.datagram_domain() = &chosen;
   const DomainGuard guard(&chosen);
-  if (setup.receives) setup.receives->enter_domain(chosen);
+  setup.visit_receive_evds([&](auto& evds) { evds.enter_domain(chosen); });
   if (setup.requests) setup.requests->enter_domain(chosen);
   return &chosen;
 }
@@ -61,15 +61,16 @@ std::unique_ptr<device::QueuePair> Endpoint::make_queue_pair(const EndpointSetup
   const auto queue_of = [domain](const Use<Evd>& evd) {
     return evd ? evd->queue() : &domain->discarding_queue();
   };
-  const bool shared = static_cast<bool>(setup.shared_queue);
+  const bool shared = setup.shares_receives();
   auto queue_pair = setup.zone->device().create_queue_pair(
       {.worker = &domain->worker(),
-       .type = setup.is_datagram() ? cm::QpType::ud : cm::QpType::rc,
+       .type = setup.type(),
        .owner = handle(),
        .observer = this,
        .request_queue = queue_of(setup.requests),
        .receive_queue = queue_of(setup.receives),
-       .shared_queue = shared ? &setup.shared_queue->device() : nullptr,
+       .shared_queue = setup.shared_queue ? &setup.shared_queue->device() : nullptr,
+       .xrc_domain = setup.xrc ? &setup.xrc->device() : nullptr,
        .max_requests = setup.max_requests(),
        .max_receives = shared ? 1 : setup.max_receives(),
        .max_request_segments = setup.max_rdma_segments(),
@@ -104,7 +105,7 @@ void Endpoint::adopt(const EndpointSetup& setup, Domain* new_domain) noexcept {
     if (prompt_) domain()->progress().set_prompt(prompt_, false);
     join(*new_domain);
   }
-  if (std::exchange(watched_, false)) setup_.receives->count_watched_stream(-1);
+  set_watched(false);
   count_controlled_streams(-1);
   setup_ = setup;
   count_controlled_streams(1);
@@ -115,9 +116,8 @@ void Endpoint::adopt(const EndpointSetup& setup, Domain* new_domain) noexcept {
 void Endpoint::count_controlled_streams(int change) noexcept {
   constexpr std::uint32_t kUnsignalled = DAT_COMPLETION_UNSIGNALLED_FLAG;
   const DAT_EP_ATTR& attributes = setup_.attributes;
-  if (setup_.receives &&
-      (waits_for_solicited() || (bits(attributes.recv_completion_flags) & kUnsignalled) != 0)) {
-    setup_.receives->count_controlled_stream(change);
+  if (waits_for_solicited() || (bits(attributes.recv_completion_flags) & kUnsignalled) != 0) {
+    setup_.visit_receive_evds([change](auto& evds) { evds.count_controlled_stream(change); });
   }
   if (setup_.requests && allows_unsignalled()) {
     setup_.requests->count_controlled_stream(change);
@@ -295,10 +295,10 @@ void Endpoint::connect_like(const Endpoint& model, DAT_TIMEOUT timeout,
 void Endpoint::accept(ConnectionRequest& request, cm::PrivateData private_data) {
   const DomainGuard guard(domain());
   run_deferred();
-  if (datagram_ != (request.type() == cm::QpType::ud)) {
+  if (request.type() != type()) {
     throw Error(bad_argument(2), "the request from " + dapple::to_string(request.remote_address()) +
-                                     (datagram_ ? " is for RC, and the endpoint is UD"
-                                                : " is for UD, and the endpoint is RC"));
+                                     " is for " + cm::name_of(request.type()) +
+                                     ", and the endpoint is " + cm::name_of(type()));
   }
   require(state_ != DAT_EP_STATE_DISCONNECTED, wrong_state());
   auto connection = prepare_connection(cm::Role::acceptor);
@@ -340,7 +340,7 @@ void Endpoint::post_connection_event(Connection& connection, DAT_EVENT_NUMBER nu
 
 DAT_RETURN Endpoint::post_receive(const Segment* segments, std::uint32_t segment_count,
                                   std::uint64_t cookie) noexcept {
-  if (setup_.shared_queue) return bad_state(DAT_INVALID_STATE_SRQ_IN_USE);
+  if (setup_.shares_receives()) return bad_state(DAT_INVALID_STATE_SRQ_IN_USE);
   if (!setup_.zone) return bad_state(DAT_INVALID_STATE_EP_PZ);
   if (segment_count > setup_.max_receive_segments()) return bad_argument(2);
   EarlyReceives* early = rc() == nullptr ? nullptr : rc()->early_receives();
@@ -364,7 +364,7 @@ DAT_RETURN Endpoint::post_receive(const Segment* segments, std::uint32_t segment
 DAT_RETURN Endpoint::inject(const void* data, std::uint32_t size, const DAT_IB_ADDR_HANDLE* address,
                             const std::uint32_t* immediate) noexcept {
   const device::Attributes& limits = adapter().limits();
-  if (limits.max_inject == 0) return kUnsupported;
+  if (limits.max_inject == 0 || setup_.xrc) return kUnsupported;
   const Segment segment{reinterpret_cast<std::uintptr_t>(data), size, 0};
   device::Request request{};
   request.opcode = immediate == nullptr ? device::Opcode::send : device::Opcode::send_immediate;
@@ -394,14 +394,16 @@ void Endpoint::set_watermarks(DAT_COUNT soft, DAT_COUNT hard) {
   check_watermarks();
 }
 
+void Endpoint::set_watched(bool watched) noexcept {
+  if (std::exchange(watched_, watched) == watched) return;
+  setup_.visit_receive_evds([watched](auto& evds) { evds.count_watched_stream(watched ? 1 : -1); });
+}
+
 void Endpoint::update_watch() noexcept {
-  const bool watched = has_watermark() && setup_.shared_queue && setup_.receives;
-  if (std::exchange(watched_, watched) != watched) {
-    setup_.receives->count_watched_stream(watched ? 1 : -1);
-  }
+  set_watched(has_watermark() && (setup_.xrc || (setup_.shared_queue && setup_.receives)));
   if (domain() == nullptr) return;
   // Both depend on completions that the consumer has no reason to poll for.
-  domain()->progress().set_prompt(prompt_, watched || state_ == DAT_EP_STATE_DISCONNECT_PENDING);
+  domain()->progress().set_prompt(prompt_, watched_ || state_ == DAT_EP_STATE_DISCONNECT_PENDING);
 }
 
 void Endpoint::on_shared_receive() noexcept {
@@ -418,9 +420,12 @@ void Endpoint::note_held_receives(std::uint32_t held) noexcept {
 }
 
 std::uint32_t Endpoint::unreaped_receives() const noexcept {
-  return setup_.receives->count_completions([this](const device::Completion& completion) {
+  const auto is_ours = [this](const device::Completion& completion) {
     return completion.owner == handle() && (completion.flags & device::Completion::kShared) != 0;
-  });
+  };
+  std::uint32_t count = 0;
+  setup_.visit_receive_evds([&](const auto& evds) { count += evds.count_completions(is_ours); });
+  return count;
 }
 
 void Endpoint::check_watermarks() noexcept {

@@ -36,6 +36,7 @@ class alignas(kCacheLine) Endpoint final : public Object, private device::QueueP
   [[nodiscard]] inline UdService* ud() const noexcept;
   [[nodiscard]] bool is_datagram() const noexcept { return datagram_; }
 
+  [[nodiscard]] cm::QpType type() const noexcept { return setup_.type(); }
   [[nodiscard]] const ProtectionZone* zone() const noexcept { return setup_.zone.get(); }
   [[nodiscard]] const Srq* shared_queue() const noexcept { return setup_.shared_queue.get(); }
   [[nodiscard]] bool waits_for_solicited() const noexcept {
@@ -118,6 +119,7 @@ class alignas(kCacheLine) Endpoint final : public Object, private device::QueueP
     return soft_watermark_ != DAT_WATERMARK_INFINITE || hard_watermark_ != DAT_WATERMARK_INFINITE;
   }
   void update_watch() noexcept;
+  void set_watched(bool watched) noexcept;
   [[nodiscard]] std::uint32_t unreaped_receives() const noexcept;
   void check_watermarks() noexcept;
   void note_held_receives(std::uint32_t held) noexcept;

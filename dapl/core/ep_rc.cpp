@@ -9,7 +9,7 @@ std::unique_ptr<Connection> RcService::prepare(cm::Role role) {
   const EndpointSetup& setup = endpoint_.setup_;
   // One event at each end of the connection's life, and with an SRQ an asynchronous one.
   auto connection =
-      std::make_unique<Connection>(endpoint_, *this, role, setup.shared_queue ? 3 : 2);
+      std::make_unique<Connection>(endpoint_, *this, role, setup.shares_receives() ? 3 : 2);
   auto& queue_pair = endpoint_.queue_pair_;
   if (!queue_pair) queue_pair = endpoint_.make_queue_pair(setup, endpoint_.domain());
   try {
@@ -138,7 +138,7 @@ void RcService::finish(DAT_EVENT_NUMBER number, bool with_private_data) noexcept
   if (!was_established) return;
   ++endpoint_.counters()[DCNT_EP_DISCONNECT];
   // This tells the consumer that the endpoint holds no more of the SRQ's buffers.
-  if (endpoint_.setup_.shared_queue) {
+  if (endpoint_.setup_.shares_receives()) {
     endpoint_.adapter().post_async(DAT_ASYNC_ERROR_EP_BROKEN, endpoint_.handle(),
                                    DAT_EP_OTHER_ERROR, &connection->spare_events());
   }

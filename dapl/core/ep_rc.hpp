@@ -1,4 +1,5 @@
-// The reliable service: one connection at a time (ep_rc.cpp), and its requests (ep_rc_post.cpp).
+// The reliable service, RC or XRC: one connection at a time (ep_rc.cpp), and its requests
+// (ep_rc_post.cpp).
 //
 //   UNCONNECTED --connect--> ACTIVE_CONNECTION_PENDING --+
 //        ^      --accept---> COMPLETION_PENDING ---------+--established--> CONNECTED
@@ -20,7 +21,10 @@ namespace dapple::core {
 
 class RcService final : public Service {
  public:
-  explicit RcService(Endpoint& endpoint) : endpoint_(endpoint) {}
+  RcService(Endpoint& endpoint, cm::QpType type)
+      : endpoint_(endpoint),
+        xrc_(type == cm::QpType::xrc),
+        sources_(xrc_ ? xrc_sources_ : endpoint.fast_.sources) {}
 
   void disconnect(bool graceful);
   void break_connection() noexcept { finish(DAT_CONNECTION_EVENT_BROKEN); }
@@ -34,6 +38,7 @@ class RcService final : public Service {
 
   // In a request, the caller sets the opcode, flags, segments, cookie and any operands.
   DAT_RETURN post_send(device::Request& request) noexcept;
+  DAT_RETURN post_xrc_send(device::Request& request, std::uint32_t queue_number) noexcept;
   DAT_RETURN post_write(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept;
   DAT_RETURN post_read(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept;
   DAT_RETURN post_atomic(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept;
@@ -51,7 +56,10 @@ class RcService final : public Service {
   void on_ended(Connection& connection, const cm::Ended& ended) noexcept override;
   [[nodiscard]] bool is_busy() const noexcept override { return connection_ != nullptr; }
   [[nodiscard]] std::uint32_t pending_receives() noexcept override;
-  void clear_caches() noexcept override { read_buffers_.clear(); }
+  void clear_caches() noexcept override {
+    read_buffers_.clear();
+    xrc_sources_.clear();
+  }
   void close() noexcept override;
   void on_down(bool orderly) noexcept override;
   void on_drained() noexcept override;
@@ -72,6 +80,10 @@ class RcService final : public Service {
                            std::uint32_t max_segments, InlinePayload* fallback = nullptr) noexcept;
 
   Endpoint& endpoint_;
+  const bool xrc_;
+  // The fast path's cache stays empty on XRC: a hit there would post a send that names no queue.
+  RegionCache xrc_sources_;
+  RegionCache& sources_;
   RegionCache read_buffers_;
   EarlyReceives early_receives_;
   std::unique_ptr<Connection> connection_;

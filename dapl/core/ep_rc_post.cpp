@@ -34,7 +34,9 @@ DAT_RETURN RcService::check_request_state() const noexcept {
 DAT_RETURN RcService::check_request(device::Request& request, Direction direction,
                                     std::uint32_t max_segments, InlinePayload* fallback) noexcept {
   if ((request.flags & ~kAllCompletionFlags) != 0) return bad_argument(5);
-  RegionCache& cache = direction == Direction::read ? endpoint_.fast_.sources : read_buffers_;
+  // ibv_post_send(3) allows a fence only on RC.
+  if (xrc_ && (request.flags & DAT_COMPLETION_BARRIER_FENCE_FLAG) != 0) return kUnsupported;
+  RegionCache& cache = direction == Direction::read ? sources_ : read_buffers_;
   if (request.segment_count == 1 && request.segments != nullptr &&
       cache.covers(*request.segments)) {
     request.length = request.segments->segment_length;
@@ -56,6 +58,7 @@ DAT_RETURN RcService::check_request(device::Request& request, Direction directio
 }
 
 DAT_RETURN RcService::post_send(device::Request& request) noexcept {
+  if (xrc_) return kUnsupported;
   if (request.opcode == device::Opcode::send_invalidate &&
       endpoint_.adapter().limits().max_windows == 0) {
     return kUnsupported;
@@ -74,7 +77,19 @@ DAT_RETURN RcService::post_send(device::Request& request) noexcept {
   return status;
 }
 
+DAT_RETURN RcService::post_xrc_send(device::Request& request, std::uint32_t queue_number) noexcept {
+  if (!xrc_) return bad_handle(Endpoint::kBadHandle);
+  if (queue_number > DAPPLE_XRC_MAX_SRQ_NUMBER) return bad_argument(2);
+  InlinePayload payload;
+  const DAT_RETURN status =
+      check_request(request, Direction::read, endpoint_.setup_.max_send_segments(), &payload);
+  if (status != kSuccess) return status;
+  request.remote_key = queue_number;
+  return endpoint_.submit(request, DCNT_EP_POST_SEND);
+}
+
 DAT_RETURN RcService::post_write(device::Request& request, const DAT_RMR_TRIPLET* remote) noexcept {
+  if (xrc_ && request.opcode == device::Opcode::write_immediate) return kUnsupported;
   InlinePayload payload;
   const DAT_RETURN status =
       check_request(request, Direction::read, endpoint_.setup_.max_rdma_segments(), &payload);
@@ -132,6 +147,7 @@ DAT_RETURN RcService::post_atomic(device::Request& request,
 }
 
 DAT_RETURN RcService::post_bind(device::Bind bind, std::uint32_t& key) noexcept {
+  if (xrc_) return kUnsupported;
   if (!endpoint_.allows_unsignalled())
     bind.flags &= ~std::uint32_t{DAT_COMPLETION_UNSIGNALLED_FLAG};
   const DAT_RETURN status = is_accepting() ? endpoint_.wrong_state() : check_request_state();

@@ -95,7 +95,10 @@ EndpointSetup EndpointSetup::checked(const Adapter& adapter, unsigned position) 
           invalid);
   check_limit("max_request_dtos", wanted.max_request_dtos, limits.max_queue_depth, position);
   check_limit("max_request_iov", wanted.max_request_iov, adapter.max_segments(), position);
-  if (setup.shared_queue) {
+  if (setup.xrc) {
+    require(!is_datagram() && !setup.receives && &setup.xrc->zone() == setup.zone.get(), invalid);
+  } else if (setup.shared_queue) {
+    require(!setup.shared_queue->is_xrc(), bad_handle(Srq::kBadHandle));
     require(&setup.shared_queue->zone() == setup.zone.get(), bad_argument(2));
   } else {
     check_limit("max_recv_dtos", wanted.max_recv_dtos, limits.max_queue_depth, position);

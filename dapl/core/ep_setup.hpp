@@ -1,4 +1,4 @@
-// What the consumer chooses for an EP: its zone, EVDs, SRQ and attributes.
+// What the consumer chooses for an EP: its zone, EVDs, SRQ or XRC domain, and attributes.
 #pragma once
 
 #include <algorithm>
@@ -26,6 +26,16 @@ struct EndpointSetup {
   [[nodiscard]] bool is_datagram() const {
     return bits(attributes.service_type) == DAT_IB_SERVICE_TYPE_UD;
   }
+  [[nodiscard]] cm::QpType type() const {
+    return is_datagram() ? cm::QpType::ud : xrc ? cm::QpType::xrc : cm::QpType::rc;
+  }
+  [[nodiscard]] bool shares_receives() const { return shared_queue || xrc; }
+  // Calls `action` with where receives complete, if anywhere: the EVD, or the XRC domain.
+  template <typename Action>
+  void visit_receive_evds(Action action) const {
+    if (xrc) action(*xrc);
+    if (receives) action(*receives);
+  }
   // Programs ask for none of each of these, and then use one.
   [[nodiscard]] std::uint32_t max_requests() const {
     return at_least_one(attributes.max_request_dtos);
@@ -46,8 +56,8 @@ struct EndpointSetup {
   }
   // Programs clear the whole structure, so zero there means no watermark.
   [[nodiscard]] DAT_COUNT soft_watermark() const {
-    return shared_queue && attributes.srq_soft_hw > 0 ? attributes.srq_soft_hw
-                                                      : DAT_WATERMARK_INFINITE;
+    return shares_receives() && attributes.srq_soft_hw > 0 ? attributes.srq_soft_hw
+                                                           : DAT_WATERMARK_INFINITE;
   }
 
   Use<ProtectionZone> zone;
@@ -55,6 +65,7 @@ struct EndpointSetup {
   Use<Evd> requests;
   EventTarget events;
   Use<Srq> shared_queue;
+  Use<XrcDomain> xrc;
   DAT_EP_ATTR attributes{};
 
  private:

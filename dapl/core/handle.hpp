@@ -18,7 +18,23 @@ namespace dapple::core {
 class Evd;
 class Object;
 
-enum class Kind : std::uint8_t { none, ia, pz, lmr, rmr, evd, cno, ep, srq, psp, rsp, csp, cr, ah };
+enum class Kind : std::uint8_t {
+  none,
+  ia,
+  pz,
+  lmr,
+  rmr,
+  evd,
+  cno,
+  ep,
+  srq,
+  xrcd,
+  psp,
+  rsp,
+  csp,
+  cr,
+  ah
+};
 
 // A slot belongs to one control lock for ever. It changes only under both that and `lock`.
 struct Slot {

@@ -72,7 +72,7 @@ Adapter::~Adapter() {
   async_events_ = {};
   // Users go before what they use.
   for (const Kind kind : {Kind::cr, Kind::psp, Kind::rsp, Kind::csp, Kind::ep, Kind::rmr, Kind::srq,
-                          Kind::lmr, Kind::pz, Kind::evd, Kind::cno}) {
+                          Kind::xrcd, Kind::lmr, Kind::pz, Kind::evd, Kind::cno}) {
     objects(kind).clear();
   }
   memory_.free_all();

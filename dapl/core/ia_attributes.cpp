@@ -76,6 +76,7 @@ void Adapter::name_attributes() {
       {DAPPLE_ATTR_UD_BATCH, flag(device.datagrams)},
       {DAPPLE_ATTR_UD_DROPS, flag(device.datagrams)},
       {DAPPLE_ATTR_UD_PATH, flag(device.datagrams)},
+      {DAPPLE_ATTR_XRC, flag(device.xrc)},
   };
   attribute_values_.reserve(table.size());
   for (const auto& [name, value] : table) {

@@ -34,15 +34,16 @@ ServicePoint::~ServicePoint() {
 }
 
 bool ServicePoint::takes(cm::QpType type) const noexcept {
-  return reserved_ == nullptr || reserved_->is_datagram() == (type == cm::QpType::ud);
+  return reserved_ == nullptr || reserved_->type() == type;
 }
 
 cm::Admission ServicePoint::admit(const cm::Request& request) noexcept {
   const bool datagram = request.type == cm::QpType::ud;
   if (is_spent() || (datagram && !adapter().limits().datagrams)) return cm::Admission::refused;
+  if (request.type == cm::QpType::xrc && !adapter().limits().xrc) return cm::Admission::no_xrc;
   if (!takes(request.type)) {
     log(Topic::warning, "refused a request at qualifier ", service_.qualifier, ": it is for ",
-        datagram ? "UD" : "RC", ", and the reserved endpoint is not");
+        cm::name_of(request.type), ", and the reserved endpoint is not");
     return cm::Admission::refused;
   }
   if (evd_->blocks_listener()) return cm::Admission::later;
@@ -60,7 +61,8 @@ void ServicePoint::offer(const cm::Request& request, CmId* predecessor) {
   QueuedEvents node(1);
   auto& arrival = adapter().make<ConnectionRequest>(adapter(), request, service_.qualifier);
   try {
-    if (creates_endpoints_) {
+    // Only the consumer knows which XRC domain an endpoint should have.
+    if (creates_endpoints_ && request.type != cm::QpType::xrc) {
       arrival.endpoint_ =
           &adapter().make<Endpoint>(adapter(), EndpointSetup::defaults(adapter(), request.type));
       arrival.endpoint_->set_claim(Claim::provider);
@@ -84,6 +86,9 @@ void ServicePoint::offer(const cm::Request& request, CmId* predecessor) {
     DAT_IB_EXTENSION_EVENT_DATA extension{};
     extension.type = DAT_IB_UD_CONNECT_REQUEST;
     set_extension(queued.event, extension);
+  } else if (request.type == cm::QpType::xrc) {
+    const DAT_UINT32 type = DAPPLE_XRC_CONNECT_REQUEST;
+    std::memcpy(queued.event.event_extension_data, &type, sizeof type);
   }
   DAT_CR_ARRIVAL_EVENT_DATA& data = queued.event.event_data.cr_arrival_event_data;
   data.sp_handle.psp_handle = handle();

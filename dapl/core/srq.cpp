@@ -8,7 +8,13 @@
 namespace dapple::core {
 
 Srq::Srq(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes)
-    : Object(zone, kKind), zone_(&zone), attributes_(attributes) {
+    : Srq(zone, nullptr, nullptr, attributes) {}
+
+Srq::Srq(XrcDomain& xrc, Evd& evd, const DAT_SRQ_ATTR& attributes)
+    : Srq(xrc.zone(), &xrc, &evd, attributes) {}
+
+Srq::Srq(ProtectionZone& zone, XrcDomain* xrc, Evd* evd, const DAT_SRQ_ATTR& attributes)
+    : Object(zone, kKind), zone_(&zone), xrc_(xrc), evd_(evd), attributes_(attributes) {
   const device::Attributes& limits = adapter().limits();
   require(limits.max_shared_queues != 0, kUnsupported);
   require(attributes.max_recv_dtos > 0, bad_argument(3));
@@ -17,19 +23,36 @@ Srq::Srq(ProtectionZone& zone, const DAT_SRQ_ATTR& attributes)
   check_limit("max_recv_dtos", attributes.max_recv_dtos, limits.max_shared_depth, 3);
   check_limit("max_recv_iov", attributes.max_recv_iov, adapter().max_segments(), 3);
   attributes_.max_recv_iov = std::max(attributes.max_recv_iov, 1);
-  Domain& chosen = adapter().domains().tie({});
+  Domains& domains = adapter().domains();
+  Domain& chosen = xrc_ ? domains.tie({xrc_->domain(), evd_->domain()}) : domains.tie({});
   const DomainGuard guard(&chosen);
   join(chosen);
   try {
-    queue_ = zone.device().create_shared_queue(
-        chosen.worker(), static_cast<std::uint32_t>(attributes_.max_recv_dtos),
-        static_cast<std::uint32_t>(attributes_.max_recv_iov), *this);
+    create_queue(chosen);
     if (attributes.low_watermark != 0) set_low_watermark(attributes.low_watermark);
+    if (xrc_) xrc_->add_evd(*evd_);
   } catch (const std::exception&) {
     retire();
     queue_.reset();
     throw;
   }
+}
+
+Srq::~Srq() {
+  queue_.reset();
+  if (xrc_) xrc_->remove_evd(*evd_);
+}
+
+void Srq::create_queue(Domain& chosen) {
+  const auto depth = static_cast<std::uint32_t>(attributes_.max_recv_dtos);
+  const auto segments = static_cast<std::uint32_t>(attributes_.max_recv_iov);
+  if (!xrc_) {
+    queue_ = zone_->device().create_shared_queue(chosen.worker(), depth, segments, *this);
+    return;
+  }
+  xrc_->enter_domain(chosen);
+  evd_->enter_domain(chosen);
+  queue_ = xrc_->device().create_queue(chosen.worker(), *evd_->queue(), depth, segments, *this);
 }
 
 DAT_RETURN Srq::post_receive(const Segment* segments, std::uint32_t count,
@@ -76,6 +99,9 @@ void Srq::run_deferred() noexcept {
 DAT_COUNT Srq::outstanding() const {
   const auto is_ours = [this](const device::Completion& completion) {
     if ((completion.flags & device::Completion::kShared) == 0) return false;
+    if ((completion.flags & device::Completion::kXrc) != 0) {
+      return is_xrc() && completion.queue_number == queue_->number();
+    }
     const auto* endpoint = live_in_domain<Endpoint>(completion.owner);
     return endpoint != nullptr && endpoint->shared_queue() == this;
   };

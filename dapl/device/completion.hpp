@@ -32,6 +32,7 @@ struct Completion {
   static constexpr std::uint8_t kShared = 2;     // a receive from a shared queue
   static constexpr std::uint8_t kSolicited = 4;  // the sender asked for it, or we cannot tell
   static constexpr std::uint8_t kQuiet = 8;      // posted with DAT_COMPLETION_UNSIGNALLED_FLAG
+  static constexpr std::uint8_t kXrc = 0x80;     // comes with kShared, from an XRC domain's queue
 
   DAT_HANDLE owner;  // the queue pair's; for a bind, the window's
   std::uint64_t cookie;
@@ -40,8 +41,11 @@ struct Completion {
   Opcode opcode;
   std::uint8_t status;  // a DAT_DTO_COMPLETION_STATUS
   std::uint8_t flags;
-  std::uint32_t sender_qpn;  // UD receives only, as is the next
-  cm::Gid sender_node;
+  union {
+    std::uint32_t sender_qpn;    // UD receives only
+    std::uint32_t queue_number;  // with kXrc
+  };
+  cm::Gid sender_node;  // UD receives only
 };
 
 // The success of an RC send, write, read or receive with nothing else to tell.

@@ -75,6 +75,7 @@ struct Attributes {
   bool datagrams = false;
   bool replies = false;    // QueuePair::address_of_sender works
   bool multicast = false;  // join, leave and address_of_group work
+  bool xrc = false;
   // True if posted work moves only inside poll(), arm() and service().
   bool needs_progress = false;
   // True if all UD queue pairs must have the same worker.
@@ -167,7 +168,8 @@ struct Request {
   std::uint32_t length;  // of all segments
   std::uint64_t cookie;
   std::uint64_t remote_address;
-  std::uint32_t remote_key;  // or the key to invalidate; on UD, the peer's QP number
+  // Or the key to invalidate. In a send on UD it is the peer's QP number, and on XRC its queue's.
+  std::uint32_t remote_key;
   std::uint32_t immediate;
   std::uint64_t operand;  // to add, or to compare with
   std::uint64_t swap;
@@ -218,6 +220,8 @@ class alignas(kCacheLine) SharedQueue {
   virtual void resize(std::uint32_t depth) = 0;
   // Fires once, when fewer than `count` are posted. Zero disarms it.
   virtual void set_low_watermark(std::uint32_t count) = 0;
+  // What peers call a queue of an XRC domain. It never changes.
+  [[nodiscard]] virtual std::uint32_t number() const noexcept { return 0; }
 };
 
 class QueuePairObserver {
@@ -322,6 +326,20 @@ class CompletionQueue {
 
 class Worker;
 
+// Shared queues that belong to no queue pair: each send to one of the domain's queue pairs names a
+// queue. All those queues and queue pairs have one worker.
+//
+// An XRC queue pair takes sends, plain or with immediate data, and plain writes, reads and atomics.
+// None is fenced. A send to an unknown queue fails with DAT_DTO_ERR_REMOTE_RESPONDER.
+class XrcDomain {
+ public:
+  virtual ~XrcDomain() = default;
+  // The queue may be destroyed while connections are using it.
+  virtual std::unique_ptr<SharedQueue> create_queue(Worker& worker, CompletionQueue& completions,
+                                                    std::uint32_t depth, std::uint32_t max_segments,
+                                                    SharedQueueObserver& observer) = 0;
+};
+
 struct QueuePairSpec {
   Worker* worker = nullptr;  // never null
   cm::QpType type = cm::QpType::rc;
@@ -330,7 +348,8 @@ struct QueuePairSpec {
   CompletionQueue* request_queue = nullptr;  // never null
   CompletionQueue* receive_queue = nullptr;  // never null
   SharedQueue* shared_queue = nullptr;
-  std::uint32_t max_requests = 1;  // these four are at least 1
+  XrcDomain* xrc_domain = nullptr;  // for that type, which adds nothing to receive_queue
+  std::uint32_t max_requests = 1;   // these four are at least 1
   std::uint32_t max_receives = 1;
   std::uint32_t max_request_segments = 1;
   std::uint32_t max_receive_segments = 1;
@@ -347,6 +366,8 @@ class ProtectionZone {
   virtual std::unique_ptr<SharedQueue> create_shared_queue(Worker& worker, std::uint32_t depth,
                                                            std::uint32_t max_segments,
                                                            SharedQueueObserver& observer) = 0;
+  // Only if the attributes say so.
+  virtual std::unique_ptr<XrcDomain> create_xrc_domain() = 0;
   // The queue pair starts in RESET; to_init does nothing the second time.
   virtual std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) = 0;
 };

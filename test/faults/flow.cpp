@@ -9,6 +9,7 @@
 
 #include "support/skips.hpp"
 #include "support/suite.hpp"
+#include "support/xrc.hpp"
 
 namespace dapple::test {
 BOOST_AUTO_TEST_SUITE(flow)
@@ -40,6 +41,32 @@ BOOST_AUTO_TEST_CASE(a_slow_receiver_is_sent_each_byte_about_once, *needs(Need::
       ok(pair.b.receive(inbox.all(), i));
       expect_success(pair.b.receives, i);
       expect_success(pair.a.requests, i);
+    }
+    check(holds(inbox.bytes(), 1));
+    check(tcp_bytes() - before <= kMessages * size * 6 / 5, "too much was sent again");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(slow_xrc_queues_are_sent_each_byte_about_once, *needs(Need::soft_device)) {
+  constexpr unsigned kMessages = 200;
+  for (const std::size_t size : {8 * kKiB, 256 * kKiB}) {
+    XrcHosts hosts;
+    const XrcQueue queues[] = {hosts.domain.queue(), hosts.domain.queue(), hosts.domain.queue()};
+    const Endpoint sender = hosts.connect(rc_attributes(kMessages)).far;
+    const Buffer message = hosts.client.patterned(size, 1);
+    const Buffer inbox = hosts.server.buffer(size);
+    // The first queue always has receives, which must not earn credit for the others.
+    for (unsigned i = 0; i < 8; ++i) ok(queues[0].post(inbox.all(), 0));
+    const std::uint64_t before = tcp_bytes();
+    for (unsigned i = 0; i < kMessages; ++i) {
+      ok(xrc_send(sender, queues[i % 3].number, message.all(), i));
+    }
+    for (unsigned i = 0; i < kMessages; ++i) {
+      const XrcQueue& queue = queues[i % 3];
+      if (i % 3 != 0) check(!wait_for(queue.evd, 1ms));
+      ok(queue.post(inbox.all(), 0));
+      expect_success(queue.evd, 0);
+      expect_success(sender.requests, i);
     }
     check(holds(inbox.bytes(), 1));
     check(tcp_bytes() - before <= kMessages * size * 6 / 5, "too much was sent again");
@@ -85,6 +112,32 @@ BOOST_AUTO_TEST_CASE(senders_that_saturate_a_shared_queue_take_turns,
     check(!wait_for(evds.receives, 200us));
     ok(post_shared(queue, {}, i));
     ++received[expect_success(evds.receives, i).dto().ep_handle];
+  }
+  for (const auto& [endpoint, count] : received) check(count >= kRounds / 2, "a sender starved");
+}
+
+BOOST_AUTO_TEST_CASE(senders_that_saturate_an_xrc_queue_take_turns, *needs(Need::soft_device)) {
+  constexpr unsigned kSenders = 8;
+  constexpr unsigned kRounds = 20;
+  constexpr unsigned kBacklog = 3 * kRounds;
+  const XrcHosts hosts;
+  const XrcQueue scarce = hosts.domain.queue(kSenders);
+  const XrcQueue plentiful =
+      hosts.domain.queue(kSenders * kBacklog, hosts.server.evd(DAT_EVD_DTO_FLAG, 1024));
+  std::map<DAT_EP_HANDLE, unsigned> received;
+  for (unsigned i = 0; i < kSenders; ++i) {
+    const XrcConnection connection = hosts.connect(rc_attributes(2 * kBacklog));
+    received[connection.near.handle] = 0;
+    for (unsigned sent = 0; sent < kBacklog; ++sent) {
+      ok(plentiful.post({}, 0));
+      ok(xrc_send(connection.far, plentiful.number, {}, 0, kSuppress));
+      ok(xrc_send(connection.far, scarce.number, {}, 0, kSuppress));
+    }
+  }
+  for (unsigned i = 0; i < kSenders * kRounds; ++i) {
+    check(!wait_for(scarce.evd, 200us));
+    ok(scarce.post({}, i));
+    ++received[expect_success(scarce.evd, i).dto().ep_handle];
   }
   for (const auto& [endpoint, count] : received) check(count >= kRounds / 2, "a sender starved");
 }

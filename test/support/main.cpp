@@ -19,6 +19,7 @@ const char* obstacle_to(Need need) {
     case Need::datagrams: return unless(traits().has(DAT_IB_ATTR_UD), "the adapter has no UD");
     case Need::windows:
       return unless(traits().adapter.max_rmrs > 0, "the adapter has no memory windows");
+    case Need::xrc: return unless(traits().has(DAPPLE_ATTR_XRC), "the adapter has no XRC");
     case Need::soft_device: return unless(traits().soft(), "only the soft device promises this");
     case Need::shared_memory:
       return unless(traits().soft() && adapter_under_test().find("link=tcp") == std::string::npos,

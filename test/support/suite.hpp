@@ -14,6 +14,7 @@ enum class Need : std::uint8_t {
   atomics,
   datagrams,
   windows,
+  xrc,
   soft_device,
   shared_memory,
   root,

@@ -23,7 +23,7 @@ namespace {
 constexpr Seconds kAttemptPatience{20};
 constexpr std::size_t kLongestCapture = 16384;
 
-constexpr std::array<std::pair<const char*, const char*>, 10> kFeatureAttributes{{
+constexpr std::array<std::pair<const char*, const char*>, 11> kFeatureAttributes{{
     {"rdma-read", "DAT_IB_RDMA_READ"},
     {"write-immediate", DAT_IB_ATTR_IMMED_DATA},
     {"fetch-and-add", DAT_IB_ATTR_FETCH_AND_ADD},
@@ -34,6 +34,7 @@ constexpr std::array<std::pair<const char*, const char*>, 10> kFeatureAttributes
     {"ud-sender", DAPPLE_ATTR_UD_SENDER},
     {"ud-address", DAPPLE_ATTR_UD_ADDRESS},
     {"allocator", DAPPLE_ATTR_ALLOCATOR},
+    {"xrc", DAPPLE_ATTR_XRC},
 }};
 
 // A file rather than a pipe, so that the writer never blocks.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_set>
 #include <vector>
 
 #include "device/soft/address_space.hpp"
@@ -26,6 +27,8 @@ struct DeviceState {
   ShmSegment segment{random};
   KeyStore keys{segment, random, host};
   PeerSegmentTable peer_segments;
+  std::unordered_set<std::uint32_t> xrc_numbers;  // of the queues of all domains
+  std::uint32_t last_xrc_number = random.next();
   // Peers lately logged as dead, by a hash, so that many connections make one line. Any worker's.
   std::array<std::atomic<std::uint64_t>, 64> reported_dead{};
 

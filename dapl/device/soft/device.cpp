@@ -6,6 +6,7 @@
 #include "device/soft/rc/queue_pair.hpp"
 #include "device/soft/tuning.hpp"
 #include "device/soft/ud/queue_pair.hpp"
+#include "device/soft/xrc.hpp"
 
 namespace dapple::device::soft {
 namespace {
@@ -32,6 +33,7 @@ Attributes describe(const Settings& settings, const DeviceState& state) {
   attributes.max_completions = 4 * kPlenty;
   attributes.max_regions = attributes.max_windows = kMaxKeys;
   attributes.max_shared_depth = kMaxQueueDepth;
+  attributes.xrc = true;
   attributes.atomics = attributes.datagrams = attributes.needs_progress = true;
   attributes.datagrams_share_worker = true;  // there is one inbox, and one UDP port
   return attributes;
@@ -82,6 +84,11 @@ class SoftZone final : public ProtectionZone {
                                                    SharedQueueObserver& observer) override {
     const KeyTable& keys = static_cast<SoftWorker&>(worker).context().keys;
     return std::make_unique<ReceiveQueue>(keys, depth, max_segments, &observer);
+  }
+  std::unique_ptr<XrcDomain> create_xrc_domain() override {
+    return std::make_unique<SoftXrcDomain>(state_, [](Worker& worker) -> Context& {
+      return static_cast<SoftWorker&>(worker).context();
+    });
   }
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) override {
     auto& worker = static_cast<SoftWorker&>(*spec.worker);

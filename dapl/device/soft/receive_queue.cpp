@@ -50,10 +50,11 @@ void ReceiveQueue::tell_waiters() noexcept {
 
 Receiver::Receiver(const KeyTable& keys, const QueuePairSpec& spec, CompletionSink& sink)
     : queue_(static_cast<ReceiveQueue*>(spec.shared_queue)),
-      sink_(sink),
+      sink_(&sink),
       owner_(spec.owner),
       flags_(static_cast<std::uint8_t>((spec.type == cm::QpType::ud ? Completion::kDatagram : 0) |
                                        (queue_ != nullptr ? Completion::kShared : 0))) {
+  if (spec.xrc_domain != nullptr) flags_ |= Completion::kShared | Completion::kXrc;
   if (queue_ == nullptr) queue_ = &own_.emplace(keys, spec.max_receives, spec.max_receive_segments);
 }
 
@@ -62,6 +63,7 @@ void Receiver::fail(std::uint64_t cookie, DAT_DTO_COMPLETION_STATUS status) cons
   completion.flags |= Completion::kSolicited;
   completion.sender_qpn = 0;
   completion.sender_node = {};
+  if ((flags_ & Completion::kXrc) != 0) completion.queue_number = queue_->number();
   commit();
 }
 

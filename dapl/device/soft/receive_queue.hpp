@@ -29,7 +29,7 @@ class ReceiveWaiter : public boost::intrusive::list_base_hook<AutoHook> {
   ~ReceiveWaiter() = default;
 };
 
-class ReceiveQueue final : public SharedQueue {
+class ReceiveQueue : public SharedQueue {
  public:
   ReceiveQueue(const KeyTable& keys, std::uint32_t depth, std::uint32_t max_segments,
                SharedQueueObserver* observer = nullptr)
@@ -40,7 +40,7 @@ class ReceiveQueue final : public SharedQueue {
         observer_(observer) {}
 
   DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
-                          std::uint64_t cookie) noexcept override {
+                          std::uint64_t cookie) noexcept final {
     if (count != 1 || posted() >= depth_ || !waiters_.empty()) [[unlikely]] {
       return post_slowly(segments, count, cookie);
     }
@@ -49,7 +49,7 @@ class ReceiveQueue final : public SharedQueue {
     *segments_after(receive) = *segments;
     return DAT_SUCCESS;
   }
-  [[nodiscard]] std::uint32_t posted() const noexcept override { return tail_ - head_ + on_loan_; }
+  [[nodiscard]] std::uint32_t posted() const noexcept final { return tail_ - head_ + on_loan_; }
   void resize(std::uint32_t depth) override;
   void set_low_watermark(std::uint32_t count) override;
 
@@ -70,6 +70,10 @@ class ReceiveQueue final : public SharedQueue {
   }
   // Whether links have lately had to compete. Each should then take only a little at a time.
   [[nodiscard]] bool crowded() const { return crowded_until_ - head_ - 1 < crowded_span(); }
+  // The most that one link may reserve at a time, if it has so far taken `own`.
+  [[nodiscard]] std::uint32_t share(std::uint32_t own = 0) const {
+    return crowded() ? (available() + own + 3) / 4 : available() + own;
+  }
   [[nodiscard]] const Receive& front() const { return slots_[head_]; }
   // Whether all of a receive's memory is still registered: regions may be freed under it.
   [[nodiscard, gnu::always_inline]] bool usable(const Receive& receive) const {
@@ -119,13 +123,21 @@ class Receiver {
   Receiver(const KeyTable& keys, const QueuePairSpec& spec, CompletionSink& sink);
 
   [[nodiscard]] ReceiveQueue& queue() const { return *queue_; }
-  [[nodiscard]] bool shares() const { return !own_; }
+  [[nodiscard]] bool shares() const { return (flags_ & Completion::kShared) != 0; }
+
+  // On XRC the source changes from send to send. Without one, queue() is for ever empty.
+  void select(ReceiveQueue& queue, CompletionSink& sink) {
+    queue_ = &queue;
+    sink_ = &sink;
+  }
+  void deselect() { queue_ = &*own_; }
+  [[nodiscard]] bool has_queue() const { return !shares() || !own_ || queue_ != &*own_; }
 
   // Starts a completion, which the caller may add to before commit().
   [[gnu::always_inline]] Completion& prepare(std::uint64_t cookie, Opcode opcode,
                                              DAT_DTO_COMPLETION_STATUS status,
                                              std::uint32_t length) const noexcept {
-    Completion& completion = sink_.next();
+    Completion& completion = sink_->next();
     completion.owner = owner_;
     completion.cookie = cookie;
     completion.length = length;
@@ -135,7 +147,7 @@ class Receiver {
     completion.flags = flags_;
     return completion;
   }
-  void commit() const noexcept { sink_.commit(); }
+  void commit() const noexcept { sink_->commit(); }
 
   [[gnu::cold]] void fail(std::uint64_t cookie, DAT_DTO_COMPLETION_STATUS status) const noexcept;
   // A shared queue's receives stay for the other queue pairs.
@@ -144,7 +156,7 @@ class Receiver {
  private:
   std::optional<ReceiveQueue> own_;
   ReceiveQueue* queue_;
-  CompletionSink& sink_;
+  CompletionSink* sink_;
   DAT_HANDLE owner_;
   std::uint8_t flags_;
 };

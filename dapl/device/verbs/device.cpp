@@ -54,6 +54,8 @@ class VerbsZone final : public ProtectionZone {
     return std::make_unique<SharedReceiveQueue>(pd_, ours, depth, max_segments, observer);
   }
 
+  std::unique_ptr<XrcDomain> create_xrc_domain() override { refuse("XRC"); }
+
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) override {
     const bool datagram = spec.type == cm::QpType::ud;
     if (datagram && !attributes().datagrams) refuse("datagrams");

@@ -12,6 +12,8 @@
 #include <dapple/link.h>
 #include <dat2/dat_ib_extensions.h>
 
+#include <dapple/xrc.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif

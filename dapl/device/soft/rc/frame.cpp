@@ -14,6 +14,15 @@ bool length_fits(const Header& header) {
   return header.length == 0;
 }
 
+std::size_t queue_count(const Header& header) {
+  return header.type == FrameType::send ? 1 : header.value.value();
+}
+
+bool may_name_queues(const Header& header) {
+  if (header.type == FrameType::send) return !header.has(Header::kInvalidate);
+  return header.type == FrameType::credit_request && header.value <= kMaxCredits;
+}
+
 bool flags_fit(const Header& header) {
   if ((header.flags & ~Header::kAllFlags) != 0 || header.reserved != 0) return false;
   if (header.has(Header::kImmediate | Header::kRendezvous) && !carries_data(header.type))
@@ -22,6 +31,7 @@ bool flags_fit(const Header& header) {
       (header.type != FrameType::send || header.has(Header::kImmediate))) {
     return false;
   }
+  if (header.has(Header::kXrc) && !may_name_queues(header)) return false;
   if (!header.has(Header::kRendezvous)) return header.pieces == 0;
   return header.pieces >= 1 && header.pieces <= kMaxSegments && header.length > kMaxLastWord;
 }
@@ -38,6 +48,7 @@ std::size_t head_size(const Header& header) {
   if (header.type < FrameType::send || header.type > FrameType::credit) return 0;
   if (!length_fits(header) || !flags_fit(header)) return 0;
   std::size_t size = sizeof(Header);
+  if (header.has(Header::kXrc)) size += queue_count(header) * sizeof(Little32);
   if (has_target(header.type)) size += sizeof(Target);
   if (is_atomic(header.type)) size += sizeof(Operands);
   if (header.has(Header::kRendezvous)) size += kMaxLastWord + header.pieces * sizeof(Segment);
@@ -50,6 +61,7 @@ bool decode_head(const std::byte* head, Frame& frame) {
     std::memcpy(part, next, size);
     next += size;
   };
+  if (header.has(Header::kXrc)) read(frame.queues.data(), queue_count(header) * sizeof(Little32));
   if (has_target(header.type)) read(&frame.target, sizeof frame.target);
   if (is_atomic(header.type)) read(&frame.operands, sizeof frame.operands);
   if (!header.has(Header::kRendezvous)) return true;

@@ -7,6 +7,9 @@
 //   Target     | address                            | key | 0     |   writes, reads and atomics
 //   Operands   | operand                            | swap        |   atomics
 //
+// On XRC, a send has the 4-byte number of its queue straight after the header, and a credit request
+// has one for each credit.
+//
 // The payload follows. In a rendezvous, on shared memory only, it stays in the sender's memory, and
 // what follows is its last 8 bytes and then `pieces` Segments that say where it is.
 #pragma once
@@ -51,7 +54,8 @@ struct Header {
   static constexpr std::uint8_t kSolicited = 4;
   static constexpr std::uint8_t kWantsAck = 8;
   static constexpr std::uint8_t kRendezvous = 16;  // the payload stays in the sender's memory
-  static constexpr std::uint8_t kAllFlags = 31;
+  static constexpr std::uint8_t kXrc = 32;         // it names queues; only between XRC queue pairs
+  static constexpr std::uint8_t kAllFlags = 63;
   // The value of the ack that ends a stream. Peers that do not know it see a plain ack.
   static constexpr std::uint32_t kFarewell = 1;
 
@@ -92,8 +96,12 @@ struct Operands {
 };
 static_assert(sizeof(Operands) == 16 && offsetof(Operands, swap) == 8);
 
+inline constexpr std::uint32_t kMaxCredits = 64;
+using QueueNumbers = std::array<Little32, kMaxCredits>;
+
 inline constexpr std::size_t kMaxHead =
     sizeof(Header) + sizeof(Target) + kMaxLastWord + kMaxSegments * sizeof(Segment);
+static_assert(sizeof(Header) + sizeof(QueueNumbers) <= kMaxHead);
 
 constexpr bool is_request(FrameType type) { return type <= FrameType::noop; }
 constexpr bool is_atomic(FrameType type) {
@@ -118,6 +126,7 @@ struct Frame {
   Operands operands;
   std::array<std::byte, kMaxLastWord> last;
   std::array<Segment, kMaxSegments> source;
+  QueueNumbers queues;
 
   // The bytes that follow the head on the link.
   [[nodiscard]] std::uint32_t payload_size() const;

@@ -3,7 +3,7 @@
 // A link is four state machines: its life (LinkState), what it does with the peer's requests
 // (Admission), and the frame in progress each way (Receiving and Sending, below). link.cpp has the
 // first, link_receive.cpp the next two, and link_transmit.cpp the last. link_credits.cpp
-// deals with the lack of receives.
+// deals with the lack of receives, and link_xrc.cpp with sends that choose their queue.
 #pragma once
 
 #include "device/soft/context.hpp"
@@ -61,6 +61,8 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
   void drain() noexcept;
   // Closes and flushes, without telling the owner.
   void shut_down() noexcept;
+  // As in XrcUser.
+  void on_queue_freed(const XrcQueue& queue) noexcept;
   virtual void add_probes(status::Probes& probes) const noexcept;
 
  protected:
@@ -136,6 +138,8 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
   // Gives up the request in progress, and has the peer send it again.
   void ask_again() noexcept;
   void send_control(FrameType type, std::uint32_t value = 0) noexcept;
+  // On XRC, for the send that comes next. False if that has failed the link.
+  bool aim_at_queue(std::uint32_t number) noexcept;
 
   [[nodiscard]] const LinkState& state() const { return state_; }
   [[nodiscard]] const Admission& admission() const { return admission_; }
@@ -186,6 +190,12 @@ class Link : public Task, protected KeyUser, ReceiveWaiter {
   void on_credit_frame() noexcept;
   void grant_credits() noexcept;
   void reserve_receives(std::uint32_t count) noexcept;
+  void start_reservation_term() noexcept;
+  void ask_for_credits(std::uint32_t count) noexcept;
+
+  bool read_xrc_head() noexcept;
+  void select_queue(XrcQueue* queue) noexcept;
+  void grant_xrc_credits() noexcept;
 
   bool read_head() noexcept;
   void begin_request() noexcept;

@@ -52,14 +52,17 @@ void Link::on_credit_frame() noexcept {
   if (!request) return;
   // Every send that had a credit came before this frame, and the answer replaces the peer's count.
   responder_.release_reserved();
-  grant_ = {Grant::State::asked, std::min<std::uint32_t>(header.value, SendCredits::kMostAsked)};
+  grant_ = {Grant::State::asked, std::min<std::uint32_t>(header.value, kMaxCredits)};
+  if (responder_.is_xrc()) {
+    std::copy_n(frame_.queues.begin(), grant_.count, responder_.xrc_credits().asked.begin());
+  }
   grant_credits();
 }
 
 void Link::grant_credits() noexcept {
+  if (responder_.is_xrc()) return grant_xrc_credits();
   ReceiveQueue& queue = responder_.receiver().queue();
-  const std::uint32_t share = queue.crowded() ? (queue.available() + 3) / 4 : queue.available();
-  const std::uint32_t count = std::min(grant_.count, share);
+  const std::uint32_t count = std::min(grant_.count, queue.share());
   if (count == 0 && grant_.count != 0) return wait_for_receive();
   if (count != 0) reserve_receives(count);
   grant_ = {Grant::State::due, count};
@@ -67,7 +70,10 @@ void Link::grant_credits() noexcept {
 
 void Link::reserve_receives(std::uint32_t count) noexcept {
   responder_.reserve(count);
-  if (!responder_.receiver().shares()) return;
+  if (responder_.receiver().shares()) start_reservation_term();
+}
+
+void Link::start_reservation_term() noexcept {
   reserved_at_ = Clock::now();
   context_.poller.poll_again_later(*this);
 }
@@ -76,7 +82,7 @@ void Link::reserve_receives(std::uint32_t count) noexcept {
 // slow, its send meets an RNR, and it gets longer the next time.
 void Link::expire_reservations() noexcept {
   constexpr std::chrono::milliseconds kLongestTerm{800};
-  if (responder_.reserved() == 0 || !responder_.receiver().shares()) return;
+  if (!responder_.has_reserved() || !responder_.receiver().shares()) return;
   if (Clock::now() - reserved_at_ < reservation_term_) {
     return context_.poller.poll_again_later(*this);
   }

@@ -43,9 +43,10 @@ bool Link::read_head() noexcept {
   }
   acknowledge(header.ack);
   if (state_.failed()) return false;
+  if ((responder_.is_xrc() || header.has(Header::kXrc)) && !read_xrc_head()) return false;
 
   if (!admission_.discarding()) {
-    if (responder_.lacks_receive(header)) {
+    if (responder_.lacks_receive(header) && responder_.receiver().has_queue()) {
       on_rnr();
       return false;
     }

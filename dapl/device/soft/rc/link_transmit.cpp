@@ -68,12 +68,19 @@ Link::Started Link::start_request(std::uint32_t& budget) noexcept {
   if (chosen == Route::done || chosen == Route::partly_done) return Started::direct_access;
   if (!credits_.admit(requester_, *work)) {
     const std::optional<std::uint32_t> wanted = credits_.ask(requester_);
-    if (wanted) send_control(FrameType::credit_request, *wanted);
+    if (wanted) ask_for_credits(*wanted);
     return wanted ? Started::frame : Started::nothing;
   }
   requester_.send(outgoing_, responder_.done(), chosen == Route::rendezvous);
   sending_ = Sending::request;
   return Started::frame;
+}
+
+void Link::ask_for_credits(std::uint32_t count) noexcept {
+  if (!responder_.is_xrc()) return send_control(FrameType::credit_request, count);
+  outgoing_.start({FrameType::credit_request, Header::kXrc, 0, 0, 0, responder_.done(), count});
+  requester_.name_queues(outgoing_, count);
+  sending_ = Sending::control;
 }
 
 void Link::send_control(FrameType type, std::uint32_t value) noexcept {

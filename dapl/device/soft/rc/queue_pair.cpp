@@ -15,7 +15,9 @@ RcQueuePair::RcQueuePair(Context& context, const QueuePairSpec& spec, std::uint3
                  number_.value()),
       nonce_(context.random.next64() | 1),
       read_depth_in_(spec.read_depth_in),
-      read_depth_out_(spec.read_depth_out) {}
+      read_depth_out_(spec.read_depth_out) {
+  if (responder_.is_xrc()) responder_.xrc_domain().add_user(*this);
+}
 
 RcQueuePair::~RcQueuePair() {
   offered_.reset();
@@ -25,7 +27,8 @@ RcQueuePair::~RcQueuePair() {
 }
 
 cm::QpInfo RcQueuePair::info() const {
-  cm::QpInfo info = context_.info(cm::QpType::rc, number_.value());
+  cm::QpInfo info =
+      context_.info(responder_.is_xrc() ? cm::QpType::xrc : cm::QpType::rc, number_.value());
   info.read_depth = read_depth_in_;
   ShmAddress shm_address = context_.shm_address();
   if (!accepting_ || offered_) shm_address.channel_nonce = nonce_;

@@ -1,4 +1,4 @@
-// The soft device's RC queue pair. It chooses the link during the handshake.
+// The soft device's RC or XRC queue pair. It chooses the link during the handshake.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace dapple::device::soft {
 
-class RcQueuePair final : public QueuePair, LinkOwner, KeyUser {
+class RcQueuePair final : public QueuePair, LinkOwner, KeyUser, XrcUser {
  public:
   RcQueuePair(Context& context, const QueuePairSpec& spec, std::uint32_t zone);
   RcQueuePair(const RcQueuePair&) = delete;
@@ -50,6 +50,9 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser {
 
   [[gnu::cold, gnu::noinline]] DAT_RETURN post_unlinked(const Request& request) noexcept;
   void on_revoked(std::uint32_t key) noexcept override;
+  void on_queue_freed(const XrcQueue& queue) noexcept override {
+    if (link_) link_->on_queue_freed(queue);
+  }
   void on_link_down(const Fault& fault) noexcept override;
   void on_drained() noexcept override { observer_.on_drained(); }
   LinkParts parts() { return {context_, requester_, responder_, *this}; }

@@ -31,6 +31,7 @@ bool has_immediate(Opcode opcode) {
 Requester::Requester(const QueuePairSpec& spec, CompletionSink& sink)
     : slots_(spec.max_requests, spec.max_request_segments),
       depth_(spec.max_requests),
+      xrc_(spec.type == cm::QpType::xrc),
       sink_(sink),
       owner_(spec.owner) {}
 
@@ -52,7 +53,7 @@ bool Requester::push(const Request& request) noexcept {
   const FrameType type = frame_type(request.opcode);
   if (has_immediate(request.opcode)) work.immediate = request.immediate;
   if (has_target(type)) work.remote_address = request.remote_address;
-  if (has_target(type) || request.opcode == Opcode::send_invalidate) {
+  if (has_target(type) || request.opcode == Opcode::send_invalidate || xrc_) {
     work.remote_key = request.remote_key;
   }
   if (is_atomic(type)) {
@@ -84,6 +85,15 @@ std::uint32_t Requester::unsent_sends(std::uint32_t limit) const noexcept {
   return sends;
 }
 
+void Requester::name_queues(Outgoing& frame, std::uint32_t count) const noexcept {
+  for (std::uint32_t place = next_; count != 0; ++place) {
+    if (!slots_[place].uses_receive()) continue;
+    const Little32 number = slots_[place].remote_key;
+    frame.append(&number, sizeof number);
+    --count;
+  }
+}
+
 void Requester::send(Outgoing& frame, std::uint32_t ack, bool rendezvous) noexcept {
   Work& work = slots_[next_++];
   work.volume_before = std::exchange(volume_sent_, volume_sent_ + work.volume());
@@ -102,7 +112,13 @@ void Requester::send(Outgoing& frame, std::uint32_t ack, bool rendezvous) noexce
     header.flags |= Header::kRendezvous;
     header.pieces = work.segment_count;
   }
+  const bool names_queue = xrc_ && header.type == FrameType::send;
+  if (names_queue) header.flags |= Header::kXrc;
   frame.start(header);
+  if (names_queue) {
+    const Little32 number = work.remote_key;
+    frame.append(&number, sizeof number);
+  }
   if (has_target(header.type)) {
     const Target target{work.remote_address, work.remote_key, 0};
     frame.append(&target, sizeof target);

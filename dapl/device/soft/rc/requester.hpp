@@ -18,9 +18,9 @@ namespace dapple::device::soft {
 struct Work {
   Ticket ticket;
   std::uint8_t segment_count;
-  bool rendezvous;  // the peer reads the payload from our memory
-  bool revoked;     // its memory was freed before it could be sent
-  std::uint32_t remote_key;
+  bool rendezvous;           // the peer reads the payload from our memory
+  bool revoked;              // its memory was freed before it could be sent
+  std::uint32_t remote_key;  // in a send on XRC, the number of the peer's queue
   std::uint32_t immediate;
   std::uint64_t remote_address;
   std::uint64_t operand;
@@ -85,6 +85,8 @@ class Requester {
     probes.add_queue(status::Figure::requests_queued, head_, tail_);
     probes.add(status::Figure::awaits_receive, flow_);
   }
+  // For XRC: appends the queue numbers of the next `count` sends.
+  void name_queues(Outgoing& frame, std::uint32_t count) const noexcept;
 
   // The queue must not be full. False if there was no memory for an injected payload.
   bool push(const Request& request) noexcept;
@@ -193,6 +195,7 @@ class Requester {
   std::uint32_t depth_;
   std::uint32_t eager_ = 0;
   Flow flow_ = Flow::open;
+  bool xrc_;
   std::uint64_t volume_sent_ = 0;
   CompletionSink& sink_;
   DAT_HANDLE owner_;

@@ -8,6 +8,9 @@ namespace {
 constexpr Fault kReceiveFreed{"a receive's memory is no longer registered",
                               DAT_DTO_ERR_REMOTE_RESPONDER};
 
+constexpr Fault kUnknownQueue{"the peer sent to an XRC queue that its domain does not have",
+                              DAT_DTO_ERR_REMOTE_RESPONDER};
+
 Segment target_of(const Frame& frame) {
   return {frame.target.address, frame.header.length, frame.target.key};
 }
@@ -36,6 +39,23 @@ std::optional<Fault> Responder::begin(const Frame& frame) noexcept {
   }
 }
 
+void Responder::select(XrcQueue* queue) noexcept {
+  DAPPLE_ASSERT(is_xrc() && !holding_);
+  release_selected();
+  if (queue == nullptr) return receiver_.deselect();
+  receiver_.select(*queue, queue->sink());
+  queue_number_ = queue->number();
+}
+
+void Responder::redeem_credit(const XrcQueue& queue) noexcept {
+  if (holding_ || reserved_ != 0) return;
+  if (xrc_credits_->take(queue)) {
+    reserved_ = 1;
+  } else {
+    xrc_credits_->release();
+  }
+}
+
 void Responder::take_receive() noexcept {
   if (std::exchange(holding_, true)) return;
   ReceiveQueue& queue = receiver_.queue();
@@ -46,6 +66,7 @@ void Responder::take_receive() noexcept {
 }
 
 std::optional<Fault> Responder::begin_send(const Header& header) noexcept {
+  if (!receiver_.has_queue()) return kUnknownQueue;
   if (header.has(Header::kInvalidate) && !keys_.invalidate(header.value, zone_, qpn_)) {
     return kAccessRefused;
   }

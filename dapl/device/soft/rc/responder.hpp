@@ -2,11 +2,13 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 
 #include "base/assert.hpp"
 #include "device/soft/rc/fault.hpp"
 #include "device/soft/rc/frame.hpp"
+#include "device/soft/rc/xrc_credits.hpp"
 #include "device/soft/receive_queue.hpp"
 
 namespace dapple::device::soft {
@@ -15,7 +17,12 @@ class Responder {
  public:
   Responder(KeyTable& keys, const QueuePairSpec& spec, CompletionSink& sink, std::uint32_t zone,
             std::uint32_t qpn)
-      : keys_(keys), receiver_(keys, spec, sink), zone_(zone), qpn_(qpn) {}
+      : keys_(keys),
+        receiver_(keys, spec, sink),
+        zone_(zone),
+        qpn_(qpn),
+        xrc_domain_(static_cast<SoftXrcDomain*>(spec.xrc_domain)),
+        xrc_credits_(is_xrc() ? std::make_unique<XrcCredits>() : nullptr) {}
 
   [[nodiscard]] Receiver& receiver() { return receiver_; }
   [[nodiscard]] const Receiver& receiver() const { return receiver_; }
@@ -24,6 +31,9 @@ class Responder {
   // How many requests have been carried out.
   [[nodiscard]] std::uint32_t done() const { return done_; }
   [[nodiscard]] bool holds_receive() const { return holding_; }
+  [[nodiscard]] bool is_xrc() const { return xrc_domain_ != nullptr; }
+  [[nodiscard]] SoftXrcDomain& xrc_domain() const { return *xrc_domain_; }
+  [[nodiscard]] XrcCredits& xrc_credits() const { return *xrc_credits_; }
 
   // Carries out a send whose payload is all at hand, if nothing stands in the way.
   [[gnu::always_inline]] bool try_deliver(const Header& header, const std::byte* payload) noexcept {
@@ -67,10 +77,17 @@ class Responder {
     reserved_ += count;
     receiver_.queue().reserve(count);
   }
-  [[nodiscard]] std::uint32_t reserved() const { return reserved_; }
-  void release_reserved() noexcept {
-    if (reserved_ != 0) receiver_.queue().release(std::exchange(reserved_, 0));
+  [[nodiscard]] bool has_reserved() const {
+    return reserved_ != 0 || (is_xrc() && xrc_credits_->size() != 0);
   }
+  void release_reserved() noexcept {
+    release_selected();
+    if (is_xrc()) xrc_credits_->release();
+  }
+  // On XRC: makes this, which may be null, the queue of the next send.
+  void select(XrcQueue* queue) noexcept;
+  // Gives the next send the receive that backs its credit, if it has one.
+  void redeem_credit(const XrcQueue& queue) noexcept;
   // Checks a request that does not lack a receive. Its payload, if any, then goes to destination(),
   // after which finish() is due. A request that is begun again keeps its receive.
   std::optional<Fault> begin(const Frame& frame) noexcept;
@@ -97,13 +114,15 @@ class Responder {
 
   [[gnu::always_inline]] void complete_receive(const Header& header,
                                                std::uint64_t cookie) const noexcept {
-    Opcode opcode = Opcode::receive;
-    if (header.has(Header::kImmediate | Header::kInvalidate)) [[unlikely]] {
-      opcode = header.type == FrameType::write  ? Opcode::receive_write_immediate
-               : header.has(Header::kImmediate) ? Opcode::receive_immediate
-                                                : Opcode::receive_invalidate;
+    Completion& completion =
+        receiver_.prepare(cookie, Opcode::receive, DAT_DTO_SUCCESS, header.length);
+    if (header.has(Header::kImmediate | Header::kInvalidate | Header::kXrc)) [[unlikely]] {
+      completion.opcode = header.type == FrameType::write   ? Opcode::receive_write_immediate
+                          : header.has(Header::kImmediate)  ? Opcode::receive_immediate
+                          : header.has(Header::kInvalidate) ? Opcode::receive_invalidate
+                                                            : Opcode::receive;
+      completion.queue_number = queue_number_;
     }
-    Completion& completion = receiver_.prepare(cookie, opcode, DAT_DTO_SUCCESS, header.length);
     completion.value = header.value;
     if (header.has(Header::kSolicited)) completion.flags |= Completion::kSolicited;
     receiver_.commit();
@@ -121,6 +140,9 @@ class Responder {
     }
     queue.pop();
   }
+  void release_selected() noexcept {
+    if (reserved_ != 0) receiver_.queue().release(std::exchange(reserved_, 0));
+  }
   void take_receive() noexcept;
   std::optional<Fault> begin_send(const Header& header) noexcept;
   std::optional<Fault> begin_fetch(const Frame& frame) noexcept;
@@ -132,6 +154,9 @@ class Responder {
   std::uint32_t done_ = 0;
   std::uint32_t reserved_ = 0;
   bool holding_ = false;
+  std::uint32_t queue_number_ = 0;  // of the selected queue
+  SoftXrcDomain* xrc_domain_;
+  std::unique_ptr<XrcCredits> xrc_credits_;
 
   std::span<const Segment> destination_;
   Segment target_{};

@@ -29,7 +29,6 @@ class SendCredits {
  public:
   static constexpr std::uint64_t kLeastWindow = std::uint64_t{64} * 1024;
   static constexpr std::uint64_t kPenalty = 16;
-  static constexpr std::uint32_t kMostAsked = 64;
 
   void enable() { mode_ = Mode::optimistic; }
   [[nodiscard]] bool enabled() const { return mode_ != Mode::off; }
@@ -63,7 +62,7 @@ class SendCredits {
   std::optional<std::uint32_t> ask(const Requester& requester) {
     if (std::exchange(asking_, true)) return std::nullopt;
     starved_ = mode_ == Mode::metered;
-    return starved_ ? requester.unsent_sends(kMostAsked) : 0;
+    return starved_ ? requester.unsent_sends(kMaxCredits) : 0;
   }
   // False if we did not ask.
   [[nodiscard]] bool receive(std::uint32_t credits) {

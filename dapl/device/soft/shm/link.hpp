@@ -114,6 +114,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
     return sent_since_receive_ == 0 || taken != 0;
   }
   [[gnu::noinline]] Taken take_write(Record record, bool may_hand_back) noexcept;
+  Taken take_xrc_send(Record record, bool may_hand_back) noexcept;
   bool completes_requests(std::uint32_t ack) noexcept;
   [[gnu::noinline]] Taken take_eager(Record record, bool may_hand_back) noexcept;
   Taken place_eager_write(const EagerRecord& head, const std::byte* data) noexcept;

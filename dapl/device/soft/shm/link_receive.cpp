@@ -136,8 +136,9 @@ ShmLink::Taken ShmLink::take_write(Record record, bool may_hand_back) noexcept {
   WriteHead head;
   std::memcpy(&head, record.data(), sizeof head);
   const Segment target{head.target.address, head.header.length, head.target.key};
-  if (head.header.type != FrameType::write || (head.header.flags & ~Header::kWantsAck) != 0 ||
-      !admission().open() || std::uint64_t{target.segment_length} + sizeof head != record.size() ||
+  if (head.header.type != FrameType::write) return take_xrc_send(record, may_hand_back);
+  if ((head.header.flags & ~Header::kWantsAck) != 0 || !admission().open() ||
+      std::uint64_t{target.segment_length} + sizeof head != record.size() ||
       !responder_.permits(target, MrEntry::kRemoteWrite)) {
     return Taken::as_frame;
   }
@@ -147,6 +148,27 @@ ShmLink::Taken ShmLink::take_write(Record record, bool may_hand_back) noexcept {
   context_.poller.note_one_sided();
   reader_.pop(record, may_hand_back);
   report_.flags |= head.header.flags;
+  return Taken::yes;
+}
+
+// Apart from take_sends, so that other connections pay nothing for it.
+ShmLink::Taken ShmLink::take_xrc_send(Record record, bool may_hand_back) noexcept {
+  constexpr std::uint8_t kPlain = Header::kImmediate | Header::kSolicited | Header::kWantsAck;
+  struct {
+    Header header;
+    Little32 queue;
+  } head;
+  std::memcpy(&head, record.data(), sizeof head);
+  const Header& header = head.header;
+  if (!responder_.is_xrc() || !admission().open() || header.type != FrameType::send ||
+      (header.flags & ~kPlain) != Header::kXrc ||
+      std::uint64_t{header.length} + sizeof head != record.size()) {
+    return Taken::as_frame;
+  }
+  if (!aim_at_queue(head.queue)) return Taken::interrupted;
+  if (!responder_.try_deliver(header, record.data() + sizeof head)) return Taken::as_frame;
+  reader_.pop(record, may_hand_back);
+  report_.flags |= header.flags;
   return Taken::yes;
 }
 
