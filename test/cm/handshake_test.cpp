@@ -86,6 +86,47 @@ BOOST_AUTO_TEST_CASE(dapple_peers_agree_however_the_bytes_are_cut) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(xrc_peers_exchange_all_their_numbers) {
+  RecordingQueuePair qp(2, QpType::xrc);
+  qp.own.receive_qpn = 0x0a0b0c;
+  qp.own.rdma_srq = 0x0d0e0f;
+  Handshake requester(DeviceKind::verbs, qp, {42}, bytes("hi"), 0x111111);
+  requester.start({}, {});
+  const std::string request = text(requester.take_output());
+  // The length repels stock, and the kind an older Dapple.
+  BOOST_TEST(request.substr(16, 3) == from_hex("0045 81"));
+  BOOST_TEST(request.substr(33, 3) == from_hex("0a0b0c"));
+  BOOST_TEST(request.substr(60, 4) == from_hex("0d0e0f 09"));
+
+  Acceptor acceptor(request);
+  BOOST_TEST(text(acceptor.handshake.peer_data()) == "hi");
+  BOOST_CHECK_THROW(acceptor.handshake.check_accept(acceptor.qp, {}), std::system_error);
+  acceptor.qp.own.type = QpType::xrc;
+  acceptor.qp.own.receive_qpn = 7;
+  acceptor.qp.own.rdma_srq = 8;
+  feed(requester, acceptor.accept());
+  feed(acceptor.handshake, text(requester.take_output()));
+  BOOST_TEST(qp.steps == "init rtr rts");
+  BOOST_TEST(acceptor.qp.steps == "init rtr rts ready");
+  const QpInfo& in = acceptor.qp.path.remote;
+  BOOST_TEST((in.qpn == 2 && in.receive_qpn == 0x0a0b0c && in.rdma_srq == 0x0d0e0f));
+  BOOST_TEST((in.psn == 0x111111 && qp.path.remote.psn == 0x222222));
+  BOOST_TEST((qp.path.remote.receive_qpn == 7 && qp.path.remote.rdma_srq == 8));
+}
+
+BOOST_AUTO_TEST_CASE(a_peer_without_xrc_is_named_as_such) {
+  const auto cause_after = [](const std::string& reply) {
+    Requester requester("", DeviceKind::verbs, QpType::xrc);
+    return std::string(requester.failure_after(reply).cause);
+  };
+  const std::string reject = patched(dapple_message(kProviderReject, 42), 18, "81");
+  const std::string from_today = patched(reject, 63, "09");
+  BOOST_TEST(contains(cause_after(patched(reject, 24, "04")), "has no XRC"));
+  BOOST_TEST(contains(cause_after(patched(from_today, 24, "08")), "has no XRC"));
+  BOOST_TEST(contains(cause_after(patched(from_today, 24, "04")), "is a soft device"));
+  BOOST_TEST(contains(cause_after(patched(stock_message(kAccept), 63, "09")), "only one"));
+}
+
 BOOST_AUTO_TEST_CASE(a_stock_accept_means_psn_1_and_a_short_ready) {
   Requester requester;
   feed(requester.handshake, stock_message(kAccept, "hi"));

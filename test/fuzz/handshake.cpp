@@ -22,7 +22,7 @@ class CheckedQueuePair final : public QueuePair {
   [[nodiscard]] std::uint8_t read_depth_limit() const override { return kReadDepth; }
   void to_init() override { step(0); }
   void to_rtr(const Path& path) override {
-    assert(path.remote.type == QpType::rc);
+    assert(path.remote.type == type_);
     assert(path.mtu >= 1 && path.mtu <= kMtu && path.read_depth_out <= kReadDepth);
     assert(path.remote.psn <= wire::kPsnMask && path.local_psn <= wire::kPsnMask);
     assert(!path.stock_peer || (path.remote.psn == kStockPsn && path.local_psn == kStockPsn));
@@ -41,7 +41,7 @@ class CheckedQueuePair final : public QueuePair {
   static constexpr std::uint8_t kReadDepth = 8;
 
   void step(int expected) {
-    assert(type_ == QpType::rc && steps_ == expected);
+    assert(type_ != QpType::ud && steps_ == expected);
     ++steps_;
   }
 
@@ -118,7 +118,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (size < 3) return 0;
   const bool is_requester = (data[0] & 1) != 0;
   const DeviceKind kind = (data[0] & 2) != 0 ? DeviceKind::soft : DeviceKind::verbs;
-  const QpType type = (data[0] & 4) != 0 ? QpType::ud : QpType::rc;
+  const QpType type = (data[0] & 4) != 0      ? QpType::ud
+                      : (data[0] & 0x80) != 0 ? QpType::xrc
+                                              : QpType::rc;
   const bool accepts = (data[0] & 8) == 0;
   const bool has_key = (data[0] & 16) != 0;
   const bool peer_has_key = has_key && (data[0] & 32) != 0;
@@ -170,7 +172,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (handshake.stage() == Stage::established) {
     assert(!has_key || (!holder.has_lost_track && handshake.peer_header().is_extended()));
     assert(handshake.path().remote.kind == kind && handshake.path().remote.type == type);
-    assert(type == QpType::rc ? queue_pair.is_up() : handshake.take_address_handle() != nullptr);
+    assert(type != QpType::ud ? queue_pair.is_up() : handshake.take_address_handle() != nullptr);
   } else {
     assert(handshake.stage() == Stage::ended && !handshake.failure().cause.empty());
   }

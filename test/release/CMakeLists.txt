@@ -12,11 +12,17 @@ set_tests_properties(release.build PROPERTIES
 dapple_guest_runs_after(release.build)
 
 set(run "${here}/run" "${release}" "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+add_executable(xrc_peer xrc_peer.c)
+target_include_directories(xrc_peer PRIVATE "${PROJECT_SOURCE_DIR}/examples")
+target_link_libraries(xrc_peer PRIVATE dat2)
+dapple_strict(xrc_peer)
+
 set(link_shm "soft 1 netdev=lo")
 set(link_tcp "soft 1 netdev=lo link=tcp")
 foreach(link shm tcp)
   add_test(NAME release.${link} COMMAND ${run} "${link_${link}}" --model $<TARGET_FILE:model_test>)
-  set_tests_properties(release.${link} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  set_tests_properties(release.${link} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+    ENVIRONMENT XRC_PEER=$<TARGET_FILE:xrc_peer>)
 endforeach()
 dapple_tests_use_host_ports()
 set_property(TEST release.build PROPERTY RESOURCE_LOCK "")

@@ -70,11 +70,12 @@ bool Host::guards_intact() const {
 
 bool Host::untouched() const { return all_untouched(memory_); }
 
-Pair::Pair(Host& on, cm::QpType type, SharedQueue* shared) : host(on) {
+Pair::Pair(Host& on, cm::QpType type, SharedQueue* shared, XrcDomain* xrc) : host(on) {
   QueuePairSpec spec;
   spec.worker = host.worker.get();
   spec.type = type;
   spec.shared_queue = shared;
+  spec.xrc_domain = xrc;
   spec.owner = this;
   spec.observer = this;
   spec.request_queue = spec.receive_queue = host.queue.get();

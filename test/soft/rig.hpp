@@ -2,6 +2,7 @@
 // each side runs and can stand in for a peer that misbehaves.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -95,7 +96,7 @@ class Host {
 class Pair final : QueuePairObserver {
  public:
   explicit Pair(Host& on, dapple::cm::QpType type = dapple::cm::QpType::rc,
-                SharedQueue* shared = nullptr);
+                SharedQueue* shared = nullptr, XrcDomain* xrc = nullptr);
 
   QueuePair* operator->() const { return queue_pair_.get(); }
   void receive(std::uint32_t offset, std::uint32_t length) const;
@@ -111,6 +112,24 @@ class Pair final : QueuePairObserver {
   void on_drained() noexcept override { drained = true; }
 
   std::unique_ptr<QueuePair> queue_pair_;
+};
+
+// An XRC domain with two queues, which complete on the host's sink.
+class XrcQueues final : SharedQueueObserver {
+ public:
+  explicit XrcQueues(Host& host) : domain(host.zone->create_xrc_domain()) {
+    for (std::size_t i = 0; i < queues.size(); ++i) {
+      queues[i] = domain->create_queue(*host.worker, *host.queue, 256, 1, *this);
+      numbers[i] = queues[i]->number();
+    }
+  }
+
+  std::unique_ptr<XrcDomain> domain;
+  std::array<std::unique_ptr<SharedQueue>, 2> queues;
+  std::array<std::uint32_t, 2> numbers{};
+
+ private:
+  void on_low_watermark() noexcept override {}
 };
 
 // Goes through the handshake. On shared memory it returns a mapping of the channel, as the
