@@ -2,6 +2,7 @@ dapple_suite_program(behaviour_test
   adapters.cpp connections.cpp datagrams.cpp dispatchers.cpp errors.cpp extensions.cpp habits.cpp
   leniencies.cpp misuse.cpp ordering.cpp progress.cpp regions.cpp service_points.cpp
   shared_queues.cpp transfers.cpp windows.cpp xrc.cpp)
+target_sources(behaviour_test PRIVATE datagram_services.cpp)
 
 set(program "$<TARGET_FILE:behaviour_test>")
 dapple_adapter_test(NAME behaviour.shm ADAPTER "soft 1 netdev=lo" TIMEOUT 300 LABELS sanitize

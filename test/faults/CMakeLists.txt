@@ -1,7 +1,8 @@
 dapple_suite_program(faults_test
   deaths.cpp flow.cpp neighbours.cpp networks.cpp random_calls.cpp resources.cpp stops.cpp
   suspensions.cpp traffic.cpp)
-target_sources(faults_test PRIVATE costs.cpp crowd.cpp registration.cpp)
+target_sources(faults_test PRIVATE costs.cpp crowd.cpp datagram_losses.cpp datagram_networks.cpp
+  registration.cpp)
 
 set(shm "soft 1 netdev=lo")
 set(tcp "soft 1 netdev=lo link=tcp")

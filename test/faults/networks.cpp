@@ -5,6 +5,7 @@
 #include <iostream>
 #include <thread>
 
+#include "faults/surroundings.hpp"
 #include "faults/traffic.hpp"
 #include "faults/watchdog.hpp"
 #include "support/suite.hpp"
@@ -13,10 +14,6 @@ namespace dapple::test {
 BOOST_AUTO_TEST_SUITE(networks)
 
 constexpr auto kPeerTimeout = 2s;
-
-void shell(const std::string& command, Where where = {}) {
-  require(std::system(command.c_str()) == 0, command, where);
-}
 
 void await_wire(const Channel& test) {
   if (test.hear<bool>()) require(enter_private_network());
@@ -45,22 +42,6 @@ void play_passive_host(const Channel& test) {
   test.await(10min);
 }
 const Role kPassiveHost{"passive host", play_passive_host};
-
-// Sets a variable until the end of the scope.
-class Setting {
- public:
-  Setting(const char* name, const std::string& value) : name_(name) {
-    if (const char* old = std::getenv(name)) old_ = old;
-    setenv(name, value.c_str(), 1);
-  }
-  Setting(const Setting&) = delete;
-  Setting& operator=(const Setting&) = delete;
-  ~Setting() { old_ ? setenv(name_, old_->c_str(), 1) : unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> old_;
-};
 
 // The adapter at one end of the wire.
 std::string adapter_at(const std::string& end, const std::string& address) {

@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "faults/surroundings.hpp"
 #include "faults/traffic.hpp"
 #include "faults/watchdog.hpp"
 #include "support/suite.hpp"
@@ -159,22 +160,6 @@ BOOST_AUTO_TEST_CASE(connect_and_disconnect_cycles_leak_nothing) {
   check(heap_bytes() < heap + 16 * static_cast<std::size_t>(rounds) + 8 * kKiB,
         "the heap grew by " + std::to_string(heap_bytes() - heap));
 }
-
-// Gives what the libraries write on stderr.
-class Diagnostics {
- public:
-  Diagnostics() { dup2(file_, STDERR_FILENO); }
-  std::string take() {
-    std::string text(64 * kKiB, '\0');
-    text.resize(static_cast<std::size_t>(pread(file_, text.data(), text.size(), offset_)));
-    offset_ += static_cast<off_t>(text.size());
-    return text;
-  }
-
- private:
-  int file_ = memfd_create("diagnostics", MFD_CLOEXEC);
-  off_t offset_ = 0;
-};
 
 void set_soft_limit(int resource, rlim_t value) {
   rlimit limit{};

@@ -116,7 +116,7 @@ BOOST_AUTO_TEST_CASE(writers_that_are_stopped_in_the_inbox_block_nobody_and_lose
   soft::Inbox& inbox = segment.as<soft::ShmSegmentLayout>().inbox;
   send_to(info, 0);
   BOOST_TEST(next_value() == 0);
-  const soft::DatagramHeader header = inbox.slots[0].header;
+  const udp::DatagramHeader header = inbox.slots[0].header;
   for (std::uint8_t i = 1; i <= kStopped; ++i) {
     BOOST_REQUIRE(soft::claim_position(inbox, i, ::getpid()));
     inbox.slots[i].header = header;

@@ -19,7 +19,9 @@ void select_adapter() { setenv("DAPL_DEVICE", adapter_under_test().c_str(), 1); 
 
 char* adapter_name() {
   static char name[] = "dapple";
-  return name;
+  // While a name is open it keeps its device, so a test that wants several needs more names.
+  char* chosen = std::getenv("DAPPLE_TEST_NAME");
+  return chosen != nullptr ? chosen : name;
 }
 
 bool Traits::has(const std::string& attribute) const {

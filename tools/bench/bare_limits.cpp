@@ -139,16 +139,51 @@ void use_socket(const Setup& setup, bool echo) {
   });
 }
 
+// One sendto for each datagram, and a peer that spins on recv. Those that it drops count too.
+void use_udp(const Setup& setup, bool echo) {
+  const auto bound_socket = [](sockaddr_in& address) {
+    File socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "cannot create a UDP socket");
+    address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    socklen_t length = sizeof address;
+    if (bind(socket.get(), reinterpret_cast<sockaddr*>(&address), length) != 0 ||
+        getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) != 0) {
+      throw std::system_error(errno, std::generic_category(), "bind");
+    }
+    return socket;
+  };
+  const auto send_to = [](const sockaddr_in& to) {
+    return [&to](int socket, const void* data, std::size_t size, int flags) {
+      return sendto(socket, data, size, flags, reinterpret_cast<const sockaddr*>(&to), sizeof to);
+    };
+  };
+  sockaddr_in here{};
+  sockaddr_in there{};
+  const File near = bound_socket(here);
+  const File far = bound_socket(there);
+
+  Buffer buffer(setup.size, 1);
+  const Child peer = repeating_peer(setup, [&] {
+    spin_through(far, buffer, recv);
+    if (echo) spin_through(far, buffer, send_to(here));
+  });
+  time_steps(setup, echo ? 2 : 1, [&] {
+    spin_through(near, buffer, send_to(there));
+    if (echo) spin_through(near, buffer, recv);
+  });
+}
+
 int measure_limit(const std::vector<std::string>& words) {
   const std::map<std::string, std::function<void(const Setup&)>> limits{
       {"cache-line", cache_line},
       {"memcpy", copy_memory},
       {"process_vm_writev", write_across},
       {"socket", [](const Setup& setup) { use_socket(setup, true); }},
-      {"socket-stream", [](const Setup& setup) { use_socket(setup, false); }}};
+      {"socket-stream", [](const Setup& setup) { use_socket(setup, false); }},
+      {"udp", [](const Setup& setup) { use_udp(setup, true); }},
+      {"udp-stream", [](const Setup& setup) { use_udp(setup, false); }}};
   if (words.size() != 6 || !limits.contains(words[1])) {
-    std::cerr << "Usage: bare_limits cache-line|memcpy|process_vm_writev|socket|socket-stream\n"
-                 "                   BYTES SECONDS CPU PEER_CPU\n"
+    std::cerr << "Usage: bare_limits cache-line|memcpy|process_vm_writev|socket|socket-stream|\n"
+                 "                   udp|udp-stream BYTES SECONDS CPU PEER_CPU\n"
                  "Prints the median and the mean, in microseconds for one message one way.\n";
     return kExitUsage;
   }

@@ -4,9 +4,9 @@
 
 namespace dapple::device::soft {
 
-DeviceState::DeviceState(const Settings& settings, const Address& own_address,
-                         DeviceHost& device_host)
+DeviceState::DeviceState(const Settings& asked, const Address& own_address, DeviceHost& device_host)
     : host(device_host),
+      settings(asked),
       address(own_address),
       tcp_only(settings.tcp_only),
       mtu(std::min(settings.mtu.value_or(kMaxDatagram), kMaxDatagram)),

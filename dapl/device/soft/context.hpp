@@ -13,9 +13,10 @@ namespace dapple::device::soft {
 
 // What all the workers of one soft adapter share. Only the holder of the control lock changes it.
 struct DeviceState {
-  DeviceState(const Settings& settings, const Address& own_address, DeviceHost& device_host);
+  DeviceState(const Settings& asked, const Address& own_address, DeviceHost& device_host);
 
   DeviceHost& host;
+  const Settings settings;
   const Address address;
   const bool tcp_only;
   const std::uint32_t mtu;

@@ -35,6 +35,7 @@ Attributes describe(const Settings& settings, const DeviceState& state) {
   attributes.max_shared_depth = kMaxQueueDepth;
   attributes.xrc = true;
   attributes.atomics = attributes.datagrams = attributes.needs_progress = true;
+  attributes.replies = attributes.multicast = true;
   attributes.datagrams_share_worker = true;  // there is one inbox, and one UDP port
   return attributes;
 }
@@ -112,8 +113,9 @@ class SoftDevice final : public Device {
   [[nodiscard]] const Attributes& attributes() const override { return attributes_; }
 
   std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) override {
-    return cm::make_socket_manager(
-        {state_.address, cm::DeviceKind::soft, state_.peer_timeout, state_.job_key}, sink);
+    return cm::make_socket_manager({state_.address, cm::DeviceKind::soft, state_.peer_timeout,
+                                    state_.job_key, state_.settings.listen_on_all},
+                                   sink);
   }
   std::unique_ptr<ProtectionZone> create_zone() override {
     if (++last_zone_ == 0) ++last_zone_;

@@ -4,13 +4,14 @@
 #include <cstdint>
 
 #include "base/cache_lines.hpp"
+#include "device/udp/format.hpp"
 
 namespace dapple::device::soft {
 
 inline constexpr std::uint32_t kMaxSegments = 32;
 inline constexpr std::uint32_t kMaxMessage = 1U << 31;
 inline constexpr std::uint32_t kMaxInject = 256;
-inline constexpr std::uint32_t kMaxDatagram = 4096;
+inline constexpr std::uint32_t kMaxDatagram = udp::kMaxPayload;
 inline constexpr std::uint32_t kMaxQueueDepth = 1U << 20;
 inline constexpr std::uint32_t kMaxQueuePairs = 1U << 16;
 inline constexpr std::uint32_t kMaxKeys = 1U << 18;

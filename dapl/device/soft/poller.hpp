@@ -78,6 +78,9 @@ class Poller {
     if (++busy_polls_ % kBusyPollsPerChore == 0) do_chores();
   }
 
+  // It wraps.
+  [[nodiscard]] std::uint32_t polls() const { return idle_polls_ + busy_polls_; }
+
   [[nodiscard]] int data_descriptor() const { return data_epoll_.get(); }
   [[nodiscard]] int control_descriptor() const { return control_epoll_.get(); }
   bool arm() noexcept;

@@ -65,6 +65,11 @@ struct RouteHeader {
 };
 static_assert(sizeof(RouteHeader) == kDatagramHeaderSize && alignof(RouteHeader) == 1);
 
+// An IP address as a GID, in which one of IPv4 is mapped.
+cm::Gid to_gid(const Address& address) noexcept;
+// The reverse. A link-local address gets the scope of `own`.
+Address from_gid(const cm::Gid& gid, const Address& own) noexcept;
+
 // `destination` is the receiver's node or, for a group, its Socket::group_gid.
 [[gnu::always_inline]] inline void write_route_header(std::byte* to, const DatagramHeader& header,
                                                       const cm::Gid& destination) {

@@ -125,17 +125,6 @@ bool Socket::is_for(const Address& group) const {
   return same_host(bound_, group) && bound_.port() == group.port();
 }
 
-cm::Gid Socket::group_gid() const {
-  cm::Gid gid{};
-  if (bound_.family() == AF_INET6) {
-    std::memcpy(gid.data(), &bound_.v6.sin6_addr, gid.size());
-  } else {
-    gid[10] = gid[11] = 0xff;
-    std::memcpy(&gid[12], &bound_.v4.sin_addr, sizeof(in_addr));
-  }
-  return gid;
-}
-
 // 0 for an address that no interface lists, such as 127.0.0.2. IPv4 then goes by the address.
 unsigned Socket::interface_index() {
   if (!interface_) {

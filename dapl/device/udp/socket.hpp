@@ -58,8 +58,7 @@ class Socket {
   [[nodiscard]] int descriptor() const { return socket_.get(); }
   [[nodiscard]] std::uint16_t port() const { return bound_.port(); }
   [[nodiscard]] bool is_for(const Address& group) const;
-  // The group's address as a GID: an IPv4 one is mapped.
-  [[nodiscard]] cm::Gid group_gid() const;
+  [[nodiscard]] cm::Gid group_gid() const { return to_gid(bound_); }
 
   // Takes a batch from the kernel, unless some of the last is left. False if there is nothing.
   bool read() noexcept;

@@ -13,6 +13,8 @@ LIMIT_NAMES = {
     "process_vm_writev": "`process_vm_writev`",
     "socket": "spinning socket",
     "socket-stream": "one `send` each",
+    "udp": "spinning UDP socket",
+    "udp-stream": "one `sendto` each",
 }
 
 
@@ -40,6 +42,7 @@ ROWS = (
     Row("shm-rate", "message rate", Case("shm", "rate"), headline=True),
     Row("shm-bandwidth", "bandwidth", Case("shm", "bandwidth"), MIB, "memcpy", headline=True),
     Row("shm-ud", "UD latency", replace(SHM, operation="ud"), rivals="own RC"),
+    Row("shm-ud-rate", "UD message rate", Case("shm", "rate", "ud"), rivals="own RC"),
     Row("shm-mpi-write", MPI_WRITE, SHM_MPI, rivals="UCX's send", headline=True),
     Row("shm-mpi-write-1k", MPI_WRITE, SHM_MPI, KIB, rivals="UCX's send"),
     Row("shm-mpi-write-4k", MPI_WRITE, SHM_MPI, 4 * KIB, rivals="UCX's send"),
@@ -95,6 +98,8 @@ ROWS = (
     Row("tcp-wait", "send latency in `dat_evd_wait`", replace(TCP, wait=True)),
     Row("tcp-thread", "message rate of one thread", Case("tcp", "rate", threads=1), rivals="none"),
     Row("tcp-threads", THREADS, Case("tcp", "rate", threads=2), rivals="one thread"),
+    Row("udp-latency", "UD latency", replace(TCP, operation="ud"), 8, "udp", rivals="limit"),
+    Row("udp-rate", "UD message rate", Case("tcp", "rate", "ud"), 8, "udp-stream", rivals="limit"),
 )
 
 
@@ -137,8 +142,9 @@ def measure_row(row: Row, field: Field, contest: Contest, setup: Setup, rounds: 
         ranked = "" if reading.median is None else f"{rank} {text(reading.median)}, "
         return f"{name} {ranked}mean {text(reading.mean)}"
 
+    over_udp = row.case.link == "tcp" and row.case.operation == "ud"
     line = Line(
-        LINK_NAMES[row.case.link],
+        "UDP" if over_udp else LINK_NAMES[row.case.link],
         f"{row.title}, {size_text(row.size)}",
         limit="".join(
             f"{text(readings[each.name].typical)} ({each.name})"

@@ -41,9 +41,9 @@ bool HeldSlots::is_published(const Held& held) const noexcept {
   return slot.tag.load(std::memory_order_acquire) == held.position + 1;
 }
 
-const Inbox::Slot* HeldSlots::published() const noexcept {
+Inbox::Slot* HeldSlots::published() const noexcept {
   // Newest first: once a writer's later datagram has been seen, so will its earlier ones be.
-  const Inbox::Slot* oldest = nullptr;
+  Inbox::Slot* oldest = nullptr;
   for (auto held = held_.rbegin(); held != held_.rend(); ++held) {
     if (is_published(*held)) oldest = &inbox_.slots[held->position % Inbox::kSlots];
   }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <boost/container/static_vector.hpp>
+#include <cstring>
 #include <optional>
 
 #include "device/soft/shm/peer.hpp"
@@ -26,9 +27,12 @@ namespace dapple::device::soft {
 std::optional<std::uint64_t> search_inbox(Inbox& inbox, std::uint64_t position,
                                           pid_t self) noexcept;
 
-// Has `fill` write the next slot, and publishes it. False if the inbox is full.
+// Has `fill` write a header and `length` bytes of payload to the places that it is given, and
+// publishes them. False if the inbox is full.
 template <typename Fill>
-[[gnu::always_inline]] inline bool put_in_inbox(const ShmPeer& to, pid_t self, Fill fill) noexcept {
+[[gnu::always_inline]] inline bool put_in_inbox(const ShmPeer& to, pid_t self,
+                                                const Inbox::Card& card, std::uint32_t length,
+                                                Fill fill) noexcept {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   Inbox& inbox = to.inbox();
   std::uint64_t position = inbox.written.load(kRelaxed);
@@ -46,9 +50,16 @@ template <typename Fill>
   }
   inbox.written.store(position + 1, kRelaxed);
   Inbox::Slot& slot = inbox.slots[position % Inbox::kSlots];
-  fill(slot);
+  if (Inbox::Card& left = inbox.cards[position % Inbox::kSlots];
+      std::memcmp(&left.node, &card.node, sizeof card.node) != 0) [[unlikely]] {
+    // The name goes first, so that a writer that dies here leaves nobody else's on a torn card.
+    left.node = card.node;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    left = card;
+  }
+  fill(slot.header, inbox.payload_of(slot, length));
   slot.tag.store(position + 1, std::memory_order_release);
-  // For a stream, and so that the page's translation is at hand.
+  // For a stream.
   prefetch_for_write(&inbox.slots[(position + 4) % Inbox::kSlots]);
   to.ring_if(inbox.resting, inbox.bell_address);
   return true;
@@ -64,7 +75,7 @@ class HeldSlots {
   bool pass(std::uint64_t position) noexcept;
   // The oldest that has been published since, or null. It must be taken before any later position,
   // which may be from the same writer.
-  [[nodiscard]] const Inbox::Slot* published() const noexcept;
+  [[nodiscard]] Inbox::Slot* published() const noexcept;
   void release(const Inbox::Slot& slot) noexcept;
 
  private:

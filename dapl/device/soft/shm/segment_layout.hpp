@@ -21,8 +21,9 @@
 #include "cm/queue_pair.hpp"
 #include "device/device.hpp"
 #include "device/soft/limits.hpp"
+#include "device/soft/shm/address.hpp"
 #include "device/soft/shm/liveness_mutex.hpp"
-#include "device/soft/ud/format.hpp"
+#include "device/udp/format.hpp"
 
 namespace dapple::device::soft {
 
@@ -104,11 +105,30 @@ struct Bell {
 struct Inbox {
   static constexpr std::uint32_t kSlots = 512;
 
-  struct alignas(kCacheLine) Slot {
+  // Slots are close together, so that a stream of small datagrams stays within a few pages.
+  struct alignas(2 * kCacheLine) Slot {
     std::atomic<std::uint64_t> tag;  // the datagram's number, from 1, stored last
-    DatagramHeader header;
-    std::array<std::byte, kMaxDatagram> payload;
+    udp::DatagramHeader header;
+    std::array<std::byte, 80> payload;  // a longer one is in the slot's body
   };
+  // The spare line keeps the bodies' starts out of one cache set.
+  struct alignas(kCacheLine) Body {
+    std::array<std::byte, kMaxDatagram + kCacheLine> bytes;
+  };
+  // How to answer the last writer of a slot. The reader looks only when it does not know that one.
+  struct alignas(kCacheLine) Card {
+    cm::Gid node;
+    ShmAddress shm;
+    cm::Gid ip;  // the adapter's address, as udp::to_gid gives it
+  };
+
+  [[nodiscard]] std::size_t index_of(const Slot& slot) const {
+    return static_cast<std::size_t>(&slot - slots.data());
+  }
+  [[nodiscard, gnu::always_inline]] std::byte* payload_of(Slot& slot, std::uint32_t length) {
+    return length <= slot.payload.size() ? slot.payload.data()
+                                         : bodies[index_of(slot)].bytes.data();
+  }
 
   // Who took a slot last.
   struct alignas(std::uint64_t) Claim {
@@ -127,10 +147,13 @@ struct Inbox {
   // Where to start looking: every position before it is claimed.
   alignas(2 * kCacheLine) std::atomic<std::uint64_t> written;
   std::atomic<std::uint64_t> taken_seen;  // spares writers a look at `taken`
+  std::atomic<std::uint64_t> dropped;     // by writers that gave up waiting for room
   alignas(2 * kCacheLine) std::atomic<std::uint64_t> taken;
   alignas(2 * kCacheLine) std::array<std::atomic<Claim>, kSlots> claims;
   std::array<std::atomic<bool>, kSlots> held;  // by a writer that the reader has passed
   alignas(2 * kCacheLine) std::array<Slot, kSlots> slots;
+  std::array<Card, kSlots> cards;
+  std::array<Body, kSlots> bodies;
 };
 static_assert(std::atomic<Inbox::Claim>::is_always_lock_free);
 
@@ -200,8 +223,9 @@ static_assert(kLayoutVersion == 5 && offsetof(ShmSegmentLayout, id) == 16 &&
                   offsetof(ShmSegmentLayout, key_count) == 40 &&
                   offsetof(ShmSegmentLayout, bells) == 128 && sizeof(Bell) == 16'640 &&
                   offsetof(ShmSegmentLayout, inbox) == 133'248 && offsetof(Inbox, slots) == 4992 &&
-                  sizeof(Inbox::Slot) == 4160 && sizeof(MrEntry) == 56 &&
-                  kKeysOffset == 35 * kMappingUnit && kBlocksOffset == 291 * kMappingUnit,
+                  sizeof(Inbox::Slot) == 128 && sizeof(Inbox::Card) == 64 &&
+                  sizeof(Inbox::Body) == 4160 && sizeof(MrEntry) == 56 &&
+                  kKeysOffset == 37 * kMappingUnit && kBlocksOffset == 293 * kMappingUnit,
               "a new layout needs a new version");
 
 }  // namespace dapple::device::soft

@@ -8,19 +8,21 @@
 
 namespace dapple::device::soft {
 
-bool Overflow::send(const std::shared_ptr<ShmPeer>& peer, const DatagramHeader& header,
+Sent Overflow::send(const std::shared_ptr<ShmPeer>& peer, const udp::DatagramHeader& header,
                     const Cursor& payload) noexcept {
   constexpr std::size_t kMostBytes = std::size_t{1024} * 1024;
-  const auto fill = [&](Inbox::Slot& slot) {
-    slot.header = header;
-    Cursor(payload).gather(slot.payload.data(), payload.remaining());
+  const auto fill = [&](udp::DatagramHeader& slot_header, std::byte* bytes) {
+    slot_header = header;
+    Cursor(payload).gather(bytes, payload.remaining());
   };
   const auto found = queues_.find(peer.get());
   if (found != queues_.end()) advance(found->second);
   if (found == queues_.end() || found->second.datagrams.empty()) {
-    if (put_in_inbox(*peer, self_, fill)) return true;
+    if (put_in_inbox(*peer, self_, card_, header.length, fill)) return Sent::yes;
   } else if (found->second.bytes >= kMostBytes) {
-    return found->second.is_stalled();
+    if (!found->second.is_stalled()) return Sent::not_now;
+    peer->inbox().dropped.fetch_add(1, std::memory_order_relaxed);
+    return Sent::dropped;
   }
   try {
     Datagram datagram{header, std::vector<std::byte>(payload.remaining())};
@@ -31,9 +33,9 @@ bool Overflow::send(const std::shared_ptr<ShmPeer>& peer, const DatagramHeader& 
     queue.datagrams.push_back(std::move(datagram));
     queue.bytes += sizeof(Datagram) + payload.remaining();
   } catch (const std::bad_alloc&) {
-    return false;
+    return Sent::not_now;
   }
-  return true;
+  return Sent::yes;
 }
 
 bool Overflow::advance(Queue& queue) const noexcept {
@@ -42,11 +44,11 @@ bool Overflow::advance(Queue& queue) const noexcept {
   unsigned moved = 0;
   for (; moved < kBatch && !queue.datagrams.empty(); ++moved) {
     const Datagram& first = queue.datagrams.front();
-    const auto fill = [&](Inbox::Slot& slot) {
-      slot.header = first.header;
-      std::ranges::copy(first.payload, slot.payload.begin());
+    const auto fill = [&](udp::DatagramHeader& header, std::byte* bytes) {
+      header = first.header;
+      std::ranges::copy(first.payload, bytes);
     };
-    if (!put_in_inbox(*queue.peer, self_, fill)) break;
+    if (!put_in_inbox(*queue.peer, self_, card_, first.header.length, fill)) break;
     queue.bytes -= sizeof(Datagram) + first.payload.size();
     queue.datagrams.pop_front();
   }
@@ -58,7 +60,14 @@ bool Overflow::retry() noexcept {
   for (auto next = queues_.begin(); next != queues_.end();) {
     Queue& queue = next->second;
     worked |= advance(queue);
-    next = queue.datagrams.empty() || queue.peer->known_dead() ? queues_.erase(next) : ++next;
+    if (queue.peer->known_dead()) {
+      for (const Datagram& lost : queue.datagrams) {
+        DatagramUser* sender = directory_.find(lost.header.sender_qpn);
+        if (sender != nullptr) ++sender->send_losses.unreachable;
+      }
+      queue.datagrams.clear();
+    }
+    next = queue.datagrams.empty() ? queues_.erase(next) : ++next;
   }
   return worked;
 }

@@ -9,17 +9,22 @@
 
 #include "device/soft/cursor.hpp"
 #include "device/soft/shm/peer.hpp"
+#include "device/soft/ud/directory.hpp"
 
 namespace dapple::device::soft {
 
+enum class Sent : std::uint8_t { yes, not_now, dropped };
+
 class Overflow {
  public:
-  explicit Overflow(pid_t self) : self_(self) {}
+  // `directory` is for counting what a peer's death loses.
+  Overflow(pid_t self, const Inbox::Card& card, const Directory& directory)
+      : self_(self), card_(card), directory_(directory) {}
 
   [[nodiscard]] bool empty() const { return queues_.empty(); }
   // Puts a datagram in the peer's inbox or, behind any others, in its queue. If that is full too,
-  // it is dropped when the peer is not reading, and otherwise false is returned.
-  bool send(const std::shared_ptr<ShmPeer>& peer, const DatagramHeader& header,
+  // it is dropped when the peer is not reading, and otherwise must wait.
+  Sent send(const std::shared_ptr<ShmPeer>& peer, const udp::DatagramHeader& header,
             const Cursor& payload) noexcept;
   // Moves what now fits into inboxes. Returns whether any did.
   bool retry() noexcept;
@@ -28,7 +33,7 @@ class Overflow {
 
  private:
   struct Datagram {
-    DatagramHeader header;
+    udp::DatagramHeader header;
     std::vector<std::byte> payload;
   };
   struct Queue {
@@ -46,6 +51,8 @@ class Overflow {
   bool advance(Queue& queue) const noexcept;
 
   pid_t self_;
+  const Inbox::Card& card_;
+  const Directory& directory_;
   std::unordered_map<const ShmPeer*, Queue> queues_;
 };
 

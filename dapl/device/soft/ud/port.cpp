@@ -1,63 +1,25 @@
 #include "device/soft/ud/port.hpp"
 
-#include <sys/socket.h>
-
-#include "device/soft/raw_calls.hpp"
-
 namespace dapple::device::soft {
-namespace {
-
-constexpr unsigned kDatagramsPerBatch = 32;
-
-Descriptor open_udp_socket(const Address& address) {
-  Descriptor socket =
-      Descriptor::checked(::socket(address.family(), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                          "creating the adapter's UDP socket");
-  // What does not fit is dropped. Without privilege the kernel caps this at net.core.rmem_max.
-  const int size = 8 * 1024 * 1024;
-  if (::setsockopt(socket.get(), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof size) != 0) {
-    ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &size, sizeof size);
-  }
-  if (::bind(socket.get(), &address.any, address.size()) != 0) {
-    throw system_failure("binding a UDP socket to " + dapple::to_string(address), errno);
-  }
-  return socket;
-}
-
-}  // namespace
 
 DatagramPort::DatagramPort(Context& context)
-    : context_(context),
-      inbox_(context.segment.layout().inbox),
-      socket_(open_udp_socket(context.address)) {
-  Address bound;
-  socklen_t size = sizeof bound;
-  if (::getsockname(socket_.get(), &bound.any, &size) != 0) {
-    throw system_failure("finding the adapter's UDP port", errno);
-  }
-  udp_port_ = bound.port();
+    : context_(context), inbox_(context.segment.layout().inbox) {
+  card_ = {context.segment.id(), context.shm_address(), udp::to_gid(context.address)};
+  card_.shm.udp_port = udp_.socket().port();
   if (!context.tcp_only) context.segment.open_inbox(context.worker);
   rest();
-  context.poller.watch_socket(socket_.get(), *this, false);
-  try {
-    context.poller.enrol(Inbox::kBellIndex, *this);
-  } catch (const std::bad_alloc&) {
-    context.poller.unwatch_socket(socket_.get(), false);
-    throw;
-  }
+  context.poller.enrol(Inbox::kBellIndex, *this);
 }
 
 DatagramPort::~DatagramPort() {
   overflow_.linger();
   context_.poller.withdraw(Inbox::kBellIndex);
   context_.poller.forget(*this);
-  context_.poller.unwatch_socket(socket_.get(), udp_expected_);
 }
 
-void DatagramPort::add(std::uint32_t qpn, DatagramUser& user) {
-  const std::uint32_t index = QueuePairNumber::index_of(qpn);
-  if (index >= users_.size()) users_.resize(index + 1);
-  users_[index] = &user;
+const std::atomic<std::uint64_t>& DatagramPort::inbox_drops() const {
+  static constinit const std::atomic<std::uint64_t> kNone{0};
+  return context_.tcp_only ? kNone : inbox_.dropped;
 }
 
 void DatagramPort::retry_later(DatagramUser& user) noexcept {
@@ -66,42 +28,20 @@ void DatagramPort::retry_later(DatagramUser& user) noexcept {
   context_.poller.poll_again_later(*this);
 }
 
-void DatagramPort::expect_udp() noexcept {
-  if (!std::exchange(udp_expected_, true)) context_.poller.expect_traffic();
-}
-
-bool DatagramPort::send(const Destination& to, const DatagramHeader& header,
-                        const Cursor& payload) noexcept {
-  if (!to.peer) return send_udp(to.udp_address, header, payload);
-  if (to.peer->known_dead()) return true;
+bool DatagramPort::send(DatagramUser& from, const std::shared_ptr<ShmPeer>& to,
+                        const udp::DatagramHeader& header, const Cursor& payload) noexcept {
+  if (to->known_dead()) {
+    ++from.send_losses.unreachable;
+    return true;
+  }
   const bool overflowed = overflows();
-  const bool sent = overflow_.send(to.peer, header, payload);
+  const Sent sent = overflow_.send(to, header, payload);
   if (overflows() && !overflowed) {
     listening_ = false;
     context_.poller.rouse(*this);
   }
-  return sent;
-}
-
-bool DatagramPort::send_udp(const Address& to, const DatagramHeader& header,
-                            const Cursor& payload) noexcept {
-  std::array<iovec, kMaxSegments + 1> vectors;
-  vectors[0] = {const_cast<DatagramHeader*>(&header), sizeof header};
-  msghdr message{};
-  message.msg_name = const_cast<Address*>(&to);
-  message.msg_namelen = to.size();
-  message.msg_iov = vectors.data();
-  message.msg_iovlen = 1 + payload.describe(&vectors[1], payload.remaining());
-  return raw::send(socket_.get(), message) >= 0 ||
-         (errno != EAGAIN && errno != ENOBUFS && errno != EINTR);
-}
-
-void DatagramPort::on_descriptor_ready() noexcept {
-  expect_udp();
-  readable_ = udp_busy_ = true;
-  listening_ = false;
-  context_.poller.wake(*this);
-  context_.poller.set_reads_socket(*this, true);
+  if (sent == Sent::dropped) ++from.peer_full;
+  return sent != Sent::not_now;
 }
 
 bool DatagramPort::progress() noexcept {
@@ -121,43 +61,50 @@ bool DatagramPort::take_lone_datagram() noexcept {
 }
 
 // Returns whether to go on: the consumer gets a chance to post more before anything is dropped.
-inline bool DatagramPort::take(const Inbox::Slot& slot) noexcept {
+inline bool DatagramPort::take(Inbox::Slot& slot) noexcept {
   ++taken_;
   polls_until_gap_check_ = kPollsPerGapCheck;
   return deliver(slot);
 }
 
-inline bool DatagramPort::deliver(const Inbox::Slot& slot) const noexcept {
-  const DatagramHeader header = slot.header;
-  DatagramUser* user = addressee(header);
-  return user == nullptr || user->deliver(header, slot.payload.data());
+inline bool DatagramPort::deliver(Inbox::Slot& slot) noexcept {
+  const udp::DatagramHeader header = slot.header;
+  DatagramUser* user = directory_.addressee(header);
+  if (user == nullptr) return true;
+  Sender& sender = directory_.senders.note(header.sender());
+  if (sender.shm.layout_version == 0) [[unlikely]] {
+    read_card(slot, sender);
+  }
+  sender.qkey = header.sender_qkey;
+  return user->deliver(header, inbox_.payload_of(slot, header.length), card_.node) ==
+         Delivery::done;
+}
+
+void DatagramPort::read_card(const Inbox::Slot& slot, Sender& sender) const noexcept {
+  const Inbox::Card card = inbox_.cards[inbox_.index_of(slot)];
+  sender.shm = card.shm;
+  if (sender.route.peer.family() != AF_UNSPEC) return;
+  sender.route.peer = udp::from_gid(card.ip, context_.address).with_port(card.shm.udp_port);
 }
 
 bool DatagramPort::progress_fully() noexcept {
   bool worked = !context_.tcp_only && read_inbox();
-  if (readable_ || (udp_busy_ && context_.poller.tries_sockets())) worked |= read_socket();
   streaming_ = worked;
   if (overflows() || !blocked_.empty()) [[unlikely]] {
     worked |= overflow_.retry();
     for (auto next = blocked_.begin(); next != blocked_.end();) worked |= (next++)->retry();
     if (overflows() || !blocked_.empty()) context_.poller.poll_again_later(*this);
   }
-  listening_ = !worked && !context_.tcp_only && !readable_ && !udp_busy_ && blocked_.empty() &&
-               !overflows() && held_.empty() && polls_until_gap_check_ != 0;
+  listening_ = !worked && !context_.tcp_only && blocked_.empty() && !overflows() && held_.empty() &&
+               polls_until_gap_check_ != 0;
   next_slot_ = &inbox_.slots[taken_ % Inbox::kSlots];
   return worked;
 }
 
 void DatagramPort::rest() noexcept {
-  udp_busy_ = listening_ = false;
+  listening_ = false;
   polls_until_gap_check_ = 0;
-  context_.poller.set_reads_socket(*this, false);
   raise_flag(inbox_.resting, rests_);
-}
-
-inline DatagramUser* DatagramPort::addressee(const DatagramHeader& header) const noexcept {
-  const std::uint32_t index = QueuePairNumber::index_of(header.qpn);
-  return header.valid() && index < users_.size() ? users_[index] : nullptr;
 }
 
 bool DatagramPort::read_inbox() noexcept {
@@ -166,9 +113,9 @@ bool DatagramPort::read_inbox() noexcept {
   }
   --polls_until_gap_check_;
   const std::uint64_t before = taken_;
-  const std::uint64_t end = before + (streaming_ ? kDatagramsPerBatch : 1);
+  const std::uint64_t end = before + (streaming_ ? kSlotsPerPoll : 1);
   while (taken_ != end) {
-    const Inbox::Slot& slot = inbox_.slots[taken_ % Inbox::kSlots];
+    Inbox::Slot& slot = inbox_.slots[taken_ % Inbox::kSlots];
     if (slot.tag.load(std::memory_order_acquire) != taken_ + 1 || !take(slot)) break;
   }
   if (taken_ == before) return false;
@@ -179,10 +126,10 @@ bool DatagramPort::read_inbox() noexcept {
 bool DatagramPort::read_past_gaps() noexcept {
   polls_until_gap_check_ = kPollsPerGapCheck;
   unsigned steps = 0;
-  for (bool more = true; more && steps < kDatagramsPerBatch; ++steps) {
-    const Inbox::Slot& slot = inbox_.slots[taken_ % Inbox::kSlots];
+  for (bool more = true; more && steps < kSlotsPerPoll; ++steps) {
+    Inbox::Slot& slot = inbox_.slots[taken_ % Inbox::kSlots];
     const bool published = slot.tag.load(std::memory_order_acquire) == taken_ + 1;
-    if (const Inbox::Slot* late = held_.published()) {
+    if (Inbox::Slot* late = held_.published()) {
       more = deliver(*late);
       held_.release(*late);
     } else if (published) {
@@ -195,26 +142,6 @@ bool DatagramPort::read_past_gaps() noexcept {
   }
   if (steps == 0) return false;
   inbox_.taken.store(taken_, std::memory_order_release);
-  return true;
-}
-
-bool DatagramPort::read_socket() noexcept {
-  struct {
-    DatagramHeader header;
-    std::array<std::byte, kMaxDatagram> payload;
-  } datagram;
-  const unsigned batch = streaming_ ? kDatagramsPerBatch : 1;
-  for (unsigned count = 0; count < batch; ++count) {
-    const ssize_t size = raw::receive(socket_.get(), &datagram, sizeof datagram, MSG_TRUNC);
-    if (size < 0) {
-      readable_ = false;
-      return count != 0;
-    }
-    constexpr auto kHeaderSize = static_cast<ssize_t>(sizeof datagram.header);
-    if (size < kHeaderSize || size != kHeaderSize + datagram.header.length) continue;
-    DatagramUser* user = addressee(datagram.header);
-    if (user != nullptr && !user->deliver(datagram.header, datagram.payload.data())) break;
-  }
   return true;
 }
 

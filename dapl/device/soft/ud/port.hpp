@@ -3,88 +3,74 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <optional>
 
 #include "device/soft/context.hpp"
 #include "device/soft/shm/inbox.hpp"
 #include "device/soft/ud/overflow.hpp"
+#include "device/soft/ud/udp_port.hpp"
 
 namespace dapple::device::soft {
 
 // Where one peer's datagrams go. Sends that wait for room keep it after its handle is gone.
 struct Destination {
   std::shared_ptr<ShmPeer> peer;
-  Address udp_address;
+  udp::Route route;  // if there is no peer
   std::uint32_t qkey = 0;
+  // For replies: the route follows this sender, whose address a NAT may change.
+  std::optional<SenderId> follows;
 };
 
-// A UD queue pair, as the port sees it.
-class DatagramUser : public boost::intrusive::list_base_hook<AutoHook> {
- public:
-  // Returns whether a receive is left for another.
-  virtual bool deliver(const DatagramHeader& header, const std::byte* payload) noexcept = 0;
-  // Sends what was waiting for room. Returns whether any left; unlinks itself once all have.
-  virtual bool retry() noexcept = 0;
-
- protected:
-  ~DatagramUser() = default;
-};
-
-class DatagramPort final : public Task, Watcher {
+class DatagramPort final : public Task {
  public:
   explicit DatagramPort(Context& context);
   DatagramPort(const DatagramPort&) = delete;
   DatagramPort& operator=(const DatagramPort&) = delete;
   ~DatagramPort();
 
-  [[nodiscard]] std::uint16_t udp_port() const { return udp_port_; }
-  void add(std::uint32_t qpn, DatagramUser& user);
-  void remove(std::uint32_t qpn) noexcept { users_[QueuePairNumber::index_of(qpn)] = nullptr; }
+  [[nodiscard]] UdpPort& udp() { return udp_; }
+  [[nodiscard]] Directory& directory() { return directory_; }
+  // How peers find this adapter's inbox and socket.
+  [[nodiscard]] const Inbox::Card& card() const { return card_; }
+  // A word that counts what peers have dropped for want of room in the inbox.
+  [[nodiscard]] const std::atomic<std::uint64_t>& inbox_drops() const;
   void retry_later(DatagramUser& user) noexcept;
 
   // False if there is no room just now. A datagram that cannot be sent at all is dropped.
-  bool send(const Destination& to, const DatagramHeader& header, const Cursor& payload) noexcept;
+  bool send(DatagramUser& from, const std::shared_ptr<ShmPeer>& to,
+            const udp::DatagramHeader& header, const Cursor& payload) noexcept;
   // Whether some datagrams wait for an inbox, so that a new one must not go straight in.
   [[nodiscard]] bool overflows() const { return !overflow_.empty(); }
-  // From now on datagrams are likely over UDP, so polls look for them.
-  void expect_udp() noexcept;
 
   bool progress() noexcept override;
   void rest() noexcept override;
 
  private:
+  static constexpr unsigned kSlotsPerPoll = 32;
   // Looking for a stopped writer takes a cache line from the others, so most polls do not.
   static constexpr std::uint32_t kPollsPerGapCheck = 1024;
 
-  void on_descriptor_ready() noexcept override;
-  [[gnu::noinline]] bool send_udp(const Address& to, const DatagramHeader& header,
-                                  const Cursor& payload) noexcept;
   [[gnu::noinline]] bool progress_fully() noexcept;
   [[gnu::noinline]] bool take_lone_datagram() noexcept;
-  [[gnu::always_inline]] inline bool take(const Inbox::Slot& slot) noexcept;
+  [[gnu::always_inline]] inline bool take(Inbox::Slot& slot) noexcept;
   bool read_inbox() noexcept;
   [[gnu::noinline]] bool read_past_gaps() noexcept;
-  [[gnu::always_inline]] inline bool deliver(const Inbox::Slot& slot) const noexcept;
-  [[gnu::noinline]] bool read_socket() noexcept;
-  [[nodiscard, gnu::always_inline]] inline DatagramUser* addressee(
-      const DatagramHeader& header) const noexcept;
+  [[gnu::always_inline]] inline bool deliver(Inbox::Slot& slot) noexcept;
+  [[gnu::cold]] void read_card(const Inbox::Slot& slot, Sender& sender) const noexcept;
 
   Context& context_;
   Inbox& inbox_;
   std::uint64_t taken_ = 0;
-  const Inbox::Slot* next_slot_ = nullptr;
+  Inbox::Slot* next_slot_ = nullptr;
   bool listening_ = false;  // only that slot can make work for a poll
   std::uint32_t polls_until_gap_check_ = 0;
-  std::vector<DatagramUser*> users_;
-  Overflow overflow_{context_.segment.pid()};
   AutoList<DatagramUser> blocked_;
   bool streaming_ = false;  // the last poll found a datagram too
-  bool udp_expected_ = false;
-  bool udp_busy_ = false;
-  bool readable_ = false;
   std::uint32_t rests_ = 0;
-  Descriptor socket_;
-  std::uint16_t udp_port_ = 0;
+  Inbox::Card card_{};
+  Directory directory_{context_.random.next64()};
+  Overflow overflow_{context_.segment.pid(), card_, directory_};
+  UdpPort udp_{context_, directory_};
   HeldSlots held_{inbox_};
 };
 
