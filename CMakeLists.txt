@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(Dapple VERSION 0.1.0 DESCRIPTION "A uDAPL (DAT 2.0) provider" LANGUAGES C CXX)
+project(Dapple VERSION 0.1.0 DESCRIPTION "A uDAPL (DAT 2.0 and 1.2) provider" LANGUAGES C CXX)
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(BuildSettings)

@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/Dapple")
 
 set_target_properties(dat_headers PROPERTIES EXPORT_NAME headers)
-install(TARGETS dat2 dat_headers EXPORT DappleTargets)
+install(TARGETS dat1 dat2 dat_headers EXPORT DappleTargets)
 install(DIRECTORY dat/include/ dat/cxx/ TYPE INCLUDE)
 # The library itself is installed by its own folder.
 install(TARGETS dapple_provider LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}" NAMELINK_ONLY)
@@ -25,8 +25,12 @@ configure_file(cmake/InstallConf.cmake.in InstallConf.cmake @ONLY)
 install(SCRIPT "${PROJECT_BINARY_DIR}/InstallConf.cmake")
 
 file(RELATIVE_PATH include_from_library "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
-configure_file(cmake/dat2.pc.in dat2.pc @ONLY)
-install(FILES "${PROJECT_BINARY_DIR}/dat2.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+function(install_pkg_config library api)
+  configure_file(cmake/library.pc.in ${library}.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/${library}.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endfunction()
+install_pkg_config(dat2 2.0)
+install_pkg_config(dat 1.2)
 
 write_basic_package_version_file(DappleConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(EXPORT DappleTargets NAMESPACE Dapple:: DESTINATION "${package_dir}")

@@ -20,6 +20,8 @@ endforeach()
 link_into_usr(share/man/man5/dat.conf.5 share/man/man5/dat.conf.5dapple)
 
 # pkg-config would resolve a link's relative paths from the wrong folder.
-file(READ "${root}${prefix}/lib/pkgconfig/dat2.pc" pc)
-string(REPLACE "\${pcfiledir}/.." "${prefix}/lib" pc "${pc}")
-file(WRITE "${root}/usr/lib/pkgconfig/dat2.pc" "${pc}")
+foreach(name dat2.pc dat.pc)
+  file(READ "${root}${prefix}/lib/pkgconfig/${name}" pc)
+  string(REPLACE "\${pcfiledir}/.." "${prefix}/lib" pc "${pc}")
+  file(WRITE "${root}/usr/lib/pkgconfig/${name}" "${pc}")
+endforeach()

@@ -11,7 +11,7 @@ else()
 endif()
 
 # Shared with the dapple command, so that it sees dat.conf exactly as the registry does.
-add_library(dat_conf STATIC conf/locate.cpp conf/parse.cpp conf/text.cpp)
+add_library(dat_conf STATIC conf/dat1.cpp conf/locate.cpp conf/parse.cpp conf/text.cpp)
 target_include_directories(dat_conf PUBLIC conf/include)
 target_compile_definitions(dat_conf PRIVATE DAPPLE_CONF_FROM_LIBRARY="${conf_from_library}")
 target_link_libraries(dat_conf PRIVATE base)
@@ -28,7 +28,8 @@ add_library(dat2 SHARED
   registry/overrides.cpp
   registry/process.cpp
   registry/providers.cpp
-  registry/report.cpp)
+  registry/report.cpp
+  registry/unload.cpp)
 dapple_private_folders(dat2 api registry)
 # The C++ API is for those who link to libdat2, and hidden from the layers below it.
 target_include_directories(dat2 INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cxx>)
@@ -36,3 +37,5 @@ target_link_libraries(dat2 PUBLIC dat_headers PRIVATE dat_conf base private_runt
 target_link_options(dat2 PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libdat2.map")
 set_target_properties(dat2 PROPERTIES SOVERSION 2 LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/libdat2.map")
 dapple_strict(dat2)
+
+add_subdirectory(v1)

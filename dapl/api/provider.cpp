@@ -77,10 +77,11 @@ auto has_variant(std::size_t variant) {
 // Other versions have other structures: our events, for one, would overrun those of DAT 1.2.
 void require_dat_2(const DAT_PROVIDER_INFO& info) {
   if (info.dapl_version_major == DAT_VERSION_MAJOR) return;
-  throw Error(failure(DAT_PROVIDER_NOT_FOUND, DAT_MAJOR_NOT_FOUND),
-              "the entry is for DAT " + std::to_string(info.dapl_version_major) + "." +
-                  std::to_string(info.dapl_version_minor) +
-                  ", but libdapple.so.2 provides DAT 2.0; use a u2.0 entry, through libdat2");
+  throw Error(
+      failure(DAT_PROVIDER_NOT_FOUND, DAT_MAJOR_NOT_FOUND),
+      "the entry is for DAT " + std::to_string(info.dapl_version_major) + "." +
+          std::to_string(info.dapl_version_minor) +
+          ", but libdapple.so.2 provides DAT 2.0; DAT 1.2 programs need Dapple's libdat.so.1");
 }
 
 template <typename Predicate>

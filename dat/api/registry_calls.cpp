@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/open_attempt.hpp"
+#include "dat_conf/dat1.hpp"
 #include "registry/adapters.hpp"
 #include "registry/catalogue.hpp"
 #include "registry/providers.hpp"
@@ -29,6 +30,24 @@ DAT_PROVIDER_INFO own_key(const DAT_PROVIDER_INFO& info) {
                   info.is_thread_safe != DAT_FALSE);
 }
 
+template <Api kApi>
+DAT_RETURN list_providers(DAT_COUNT capacity, DAT_COUNT* count, DAT_PROVIDER_INFO* list[]) {
+  if (count == nullptr) return bad_argument(DAT_INVALID_ARG2);
+  return guarded("dat_registry_list_providers", "", [&]() -> DAT_RETURN {
+    const std::vector<DAT_PROVIDER_INFO> keys = listed_keys(kApi);
+    *count = static_cast<DAT_COUNT>(keys.size());
+    // Programs learn the total this way, and expect the error.
+    if (capacity <= 0) return bad_argument(DAT_INVALID_ARG1);
+    const DAT_COUNT given = std::min(capacity, *count);
+    if (list == nullptr || std::find(list, list + given, nullptr) != list + given) {
+      return bad_argument(DAT_INVALID_ARG3);
+    }
+    for (DAT_COUNT i = 0; i < given; ++i) *list[i] = keys[static_cast<std::size_t>(i)];
+    *count = given;
+    return DAT_SUCCESS;
+  });
+}
+
 DAT_RETURN query_by_name(DAT_EXTENDED_OP operation, va_list& arguments) {
   const char* name = va_arg(arguments, const char*);
   if (!is_name(name)) return bad_argument(DAT_INVALID_ARG1);
@@ -47,6 +66,12 @@ DAT_RETURN forward_extension(DAT_HANDLE handle, DAT_EXTENDED_OP operation, va_li
 // An unknown operation that merely has one of the registry's bits set is the provider's to refuse.
 [[gnu::noinline]] DAT_RETURN adapter_extension(DAT_HANDLE handle, DAT_EXTENDED_OP operation,
                                                va_list& arguments) {
+  if (handle == nullptr && operation == kDat1ListerOperation) {
+    auto* lister = va_arg(arguments, decltype(&dat_registry_list_providers)*);
+    if (lister == nullptr) return bad_argument(DAT_INVALID_ARG3);
+    *lister = list_providers<Api::dat1>;
+    return DAT_SUCCESS;
+  }
   const bool opens = (operation & DAT_OPEN_EXTENSION_BASE) != 0;
   if (operation == DAT_OPEN_EXTENSION_BASE || (opens && operation > 0 && handle == nullptr)) {
     return query_by_name(operation, arguments);
@@ -91,8 +116,9 @@ DAT_RETURN dat_ia_openv(DAT_NAME_PTR name, DAT_COUNT async_evd_length, DAT_EVD_H
       throw Error(bad_argument(DAT_INVALID_ARG3), "the pointer to the async EVD is null");
     if (ia == nullptr) throw Error(bad_argument(DAT_INVALID_ARG4), "the pointer to the IA is null");
     check_report_settings();
+    const Api api = major == kTranslatedMajor ? Api::dat1 : Api::dat2;
     // Whoever has turned on more diagnostics wants to see each failure as it happens.
-    if (!is_reported(Subject::general) && is_listed(name)) attempt.may_be_searching();
+    if (!is_reported(Subject::general) && is_listed(name, api)) attempt.may_be_searching();
     return open_adapter(make_key(name, major, minor, thread_safe != DAT_FALSE), async_evd_length,
                         async_evd, *ia);
   });
@@ -126,20 +152,7 @@ DAT_RETURN dat_extension_op(DAT_HANDLE handle, DAT_EXTENDED_OP operation, ...) {
 
 DAT_RETURN dat_registry_list_providers(DAT_COUNT capacity, DAT_COUNT* count,
                                        DAT_PROVIDER_INFO* list[]) {
-  if (count == nullptr) return bad_argument(DAT_INVALID_ARG2);
-  return guarded("dat_registry_list_providers", "", [&]() -> DAT_RETURN {
-    const std::vector<DAT_PROVIDER_INFO> keys = listed_keys();
-    *count = static_cast<DAT_COUNT>(keys.size());
-    // Programs learn the total this way, and expect the error.
-    if (capacity <= 0) return bad_argument(DAT_INVALID_ARG1);
-    const DAT_COUNT given = std::min(capacity, *count);
-    if (list == nullptr || std::find(list, list + given, nullptr) != list + given) {
-      return bad_argument(DAT_INVALID_ARG3);
-    }
-    for (DAT_COUNT i = 0; i < given; ++i) *list[i] = keys[static_cast<std::size_t>(i)];
-    *count = given;
-    return DAT_SUCCESS;
-  });
+  return list_providers<Api::dat2>(capacity, count, list);
 }
 
 DAT_RETURN dat_registry_add_provider(const DAT_PROVIDER* provider, const DAT_PROVIDER_INFO* info) {

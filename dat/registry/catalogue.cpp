@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/open_attempt.hpp"
+#include "dat_conf/dat1.hpp"
 #include "dat_conf/locate.hpp"
 #include "registry/overrides.hpp"
 #include "registry/process.hpp"
@@ -122,6 +123,23 @@ std::vector<Entry> with_threading_of(std::vector<Entry> entries, const DAT_PROVI
   return entries;
 }
 
+void refuse_if_malformed(const Conf& conf, std::string_view name) {
+  for (const BadLine& bad : conf.bad_lines) {
+    if (!name.empty() && bad.name == name) throw Error(kUnknownName, describe(conf, bad));
+  }
+}
+
+// For a name that dat.conf does not define.
+std::vector<Entry> implied_entries(const Conf& conf, const std::string& name) {
+  std::vector<Entry> entries = named(built_in_entries(), name);
+  if (const char* device = fallback_device();
+      device != nullptr && entries.empty() && conf.refusal.empty()) {
+    entries.push_back(dapple_entry(name, device));
+  }
+  if (entries.empty()) refuse_unknown_name(conf);
+  return entries;
+}
+
 std::vector<Entry> definitions_of(const Conf& conf, const DAT_PROVIDER_INFO& wanted) {
   const std::string_view name = wanted.ia_name;
   std::vector<Entry> entries = named(conf.entries, name);
@@ -129,17 +147,9 @@ std::vector<Entry> definitions_of(const Conf& conf, const DAT_PROVIDER_INFO& wan
     return entry.is_default && serves(key_of(entry), wanted);
   });
   if (usable) return entries;
-  for (const BadLine& bad : conf.bad_lines) {
-    if (!name.empty() && bad.name == name) throw Error(kUnknownName, describe(conf, bad));
-  }
-  if (!entries.empty()) return entries;
-  entries = named(built_in_entries(), name);
-  if (const char* device = fallback_device();
-      device != nullptr && entries.empty() && conf.refusal.empty()) {
-    entries.push_back(dapple_entry(wanted.ia_name, device));
-  }
-  if (entries.empty()) refuse_unknown_name(conf);
-  return with_threading_of(entries, wanted);
+  refuse_if_malformed(conf, name);
+  return entries.empty() ? with_threading_of(implied_entries(conf, wanted.ia_name), wanted)
+                         : entries;
 }
 
 std::vector<Entry> best_first(const Conf& conf, const std::vector<Entry>& entries,
@@ -157,7 +167,83 @@ std::vector<Entry> best_first(const Conf& conf, const std::vector<Entry>& entrie
   return fitting;
 }
 
-std::vector<Entry> entries_to_list(const Conf& conf) {
+// The entries that DAT 1.2 programs can open, those for DAT 1 first.
+std::vector<Entry> dat1_entries(const Conf& conf) {
+  std::vector<Entry> entries;
+  for (const std::uint32_t major : {1U, 2U}) {
+    for (const Entry& entry : conf.entries) {
+      const bool taken_over = fallback_device() != nullptr && is_stock_library(entry.library);
+      if (entry.major == major && entry.is_default && (serves_dat1(entry) || taken_over)) {
+        entries.push_back(entry);
+      }
+    }
+  }
+  return entries;
+}
+
+[[noreturn]] void refuse_for_dat1(const Conf& conf, const std::vector<Entry>& entries,
+                                  const DAT_PROVIDER_INFO& wanted) {
+  for (const Entry& entry : entries) {
+    if (entry.major == 1 && entry.is_default) {
+      throw Error(kUnknownName, place(conf, entry.line) + ": " + dat1_refusal(entry));
+    }
+  }
+  refuse_mismatch(conf, entries, make_key(wanted.ia_name, 1, wanted.dapl_version_minor, false));
+}
+
+std::vector<Entry> dat1_definitions_of(const DAT_PROVIDER_INFO& wanted) {
+  if (const char* device = forced_device()) return {dapple_entry(wanted.ia_name, device)};
+  const auto conf = conf_in_effect();
+  std::vector<Entry> entries = named(dat1_entries(*conf), wanted.ia_name);
+  if (!entries.empty()) return entries;
+  refuse_if_malformed(*conf, wanted.ia_name);
+  entries = named(conf->entries, wanted.ia_name);
+  if (!entries.empty()) refuse_for_dat1(*conf, entries, wanted);
+  return implied_entries(*conf, wanted.ia_name);
+}
+
+// Dapple is thread-safe and DAT 1.2 contains 1.1, so the name is all that has to match.
+std::vector<Entry> dat1_candidates_for(const DAT_PROVIDER_INFO& wanted) {
+  if (wanted.dapl_version_minor > kLastDat1Minor) {
+    throw Error(
+        failure(DAT_PROVIDER_NOT_FOUND, DAT_MINOR_NOT_FOUND),
+        "minor version mismatch: libdat.so.1 provides DAT 1.2, but the program asks for 1." +
+            std::to_string(wanted.dapl_version_minor));
+  }
+  std::vector<Entry> entries = dat1_definitions_of(wanted);
+  for (Entry& entry : entries) {
+    if (!is_dapple_library(entry.library)) take_over(entry, fallback_device());
+    if (entry.major != 1) continue;
+    // The provider speaks only DAT 2. A key of its own keeps the entry apart from a u2.0 one of the
+    // same name, which may be on another device.
+    entry.major = DAT_VERSION_MAJOR;
+    entry.minor = kTranslatedMajor;
+    entry.thread_safe = false;
+  }
+  return entries;
+}
+
+// Each name once, since its first entry is the one that opens.
+std::vector<Entry> dat1_entries_to_list(const Conf& conf) {
+  std::vector<Entry> entries = dat1_entries(conf);
+  if (entries.empty()) {
+    entries = built_in_entries();
+    std::erase_if(entries,
+                  [&](const Entry& entry) { return !named(conf.entries, entry.name).empty(); });
+  }
+  std::vector<Entry> listed;
+  std::set<std::string_view> seen;
+  for (const Entry& entry : entries) {
+    if (!seen.insert(entry.name).second) continue;
+    Entry& shown = listed.emplace_back(entry);
+    shown.minor = entry.major == 1 ? std::min(entry.minor, kLastDat1Minor) : kLastDat1Minor;
+    shown.major = 1;
+  }
+  return listed;
+}
+
+std::vector<Entry> entries_to_list(const Conf& conf, Api api) {
+  if (api == Api::dat1) return dat1_entries_to_list(conf);
   const bool overridden = forced_device() != nullptr || fallback_device() != nullptr;
   const bool built_in = conf.path.empty() || (conf.entries.empty() && overridden);
   return built_in ? built_in_entries() : conf.entries;
@@ -188,6 +274,7 @@ bool same_key(const DAT_PROVIDER_INFO& a, const DAT_PROVIDER_INFO& b) {
 }
 
 std::vector<Entry> candidates_for(const DAT_PROVIDER_INFO& wanted) {
+  if (wanted.dapl_version_major == kTranslatedMajor) return dat1_candidates_for(wanted);
   if (const char* device = forced_device()) {
     return best_first({}, with_threading_of({dapple_entry(wanted.ia_name, device)}, wanted),
                       wanted);
@@ -195,18 +282,20 @@ std::vector<Entry> candidates_for(const DAT_PROVIDER_INFO& wanted) {
   const auto conf = conf_in_effect();
   std::vector<Entry> entries = best_first(*conf, definitions_of(*conf, wanted), wanted);
   if (const char* device = fallback_device()) {
-    for (Entry& entry : entries) take_over_if_stock(entry, device);
+    for (Entry& entry : entries) {
+      if (is_stock_library(entry.library)) take_over(entry, device);
+    }
   }
   return entries;
 }
 
-bool is_listed(std::string_view name) {
-  const std::vector<Entry> entries = entries_to_list(*conf_in_effect());
+bool is_listed(std::string_view name, Api api) {
+  const std::vector<Entry> entries = entries_to_list(*conf_in_effect(), api);
   return std::any_of(entries.begin(), entries.end(),
                      [&](const Entry& entry) { return entry.is_default && entry.name == name; });
 }
 
-std::vector<DAT_PROVIDER_INFO> listed_keys() {
+std::vector<DAT_PROVIDER_INFO> listed_keys(Api api) {
   const auto conf = conf_in_effect();
   // A program that opens only what is listed would otherwise never hear of these.
   if (!faults_reported.exchange(true)) {
@@ -216,7 +305,7 @@ std::vector<DAT_PROVIDER_INFO> listed_keys() {
       OpenAttempt::note_listing_error();
     }
   }
-  const std::vector<Entry> entries = entries_to_list(*conf);
+  const std::vector<Entry> entries = entries_to_list(*conf, api);
   std::vector<DAT_PROVIDER_INFO> keys;
   std::set<std::tuple<std::string_view, std::uint32_t, std::uint32_t, bool>> seen;
   for (const Entry& entry : entries) {

@@ -3,6 +3,7 @@
 
 #include <dat2/udat.h>
 
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
@@ -22,8 +23,10 @@ bool serves(const DAT_PROVIDER_INFO& offered, const DAT_PROVIDER_INFO& wanted);
 // The entries to try for a key, best first. Throws Error, saying why, if there is none.
 std::vector<Entry> candidates_for(const DAT_PROVIDER_INFO& wanted);
 
-// What dat_registry_list_providers reports.
-std::vector<DAT_PROVIDER_INFO> listed_keys();
-bool is_listed(std::string_view name);
+enum class Api : std::uint8_t { dat1, dat2 };
+
+// What dat_registry_list_providers reports to a program of that version.
+std::vector<DAT_PROVIDER_INFO> listed_keys(Api api);
+bool is_listed(std::string_view name, Api api);
 
 }  // namespace dapple::dat

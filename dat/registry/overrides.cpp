@@ -56,10 +56,11 @@ const char* forced_device() { return variable_if_set("DAPL_DEVICE"); }
 
 const char* fallback_device() { return variable_if_set("DAPL_FALLBACK_DEVICE"); }
 
-void take_over_if_stock(Entry& entry, const std::string& fallback) {
-  if (!is_stock_library(entry.library)) return;
+void take_over(Entry& entry, const char* fallback) {
   entry.library = kDappleLibrary;
-  if (!is_present(device_word(entry.instance_data))) entry.instance_data = fallback;
+  if (fallback != nullptr && !is_present(device_word(entry.instance_data))) {
+    entry.instance_data = fallback;
+  }
 }
 
 }  // namespace dapple::dat

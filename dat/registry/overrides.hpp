@@ -1,8 +1,6 @@
 // The two variables that put a program on Dapple with no change to dat.conf.
 #pragma once
 
-#include <string>
-
 #include "dat_conf/parse.hpp"
 
 namespace dapple::dat {
@@ -12,7 +10,7 @@ namespace dapple::dat {
 const char* forced_device();
 const char* fallback_device();
 
-// Gives an entry with a stock library to Dapple, on its own device if that is here.
-void take_over_if_stock(Entry& entry, const std::string& fallback);
+// Gives an entry to Dapple, on its own device if that is here or `fallback` is null.
+void take_over(Entry& entry, const char* fallback);
 
 }  // namespace dapple::dat

@@ -8,13 +8,6 @@
 #include <cstdlib>
 #include <memory>
 
-#ifdef DAPPLE_PRIVATE_RUNTIME
-// Frees what libstdc++ sets aside for exceptions. It exists for valgrind, and is in no header.
-namespace __gnu_cxx {  // NOLINT(bugprone-reserved-identifier)
-void __freeres();      // NOLINT(bugprone-reserved-identifier)
-}  // namespace __gnu_cxx
-#endif
-
 namespace dapple::dat {
 namespace {
 
@@ -37,11 +30,6 @@ void resume_in_child() {
     library_path.front() = '\0';
   }
 }
-
-#ifdef DAPPLE_PRIVATE_RUNTIME
-// Our copy of libstdc++ is unloaded with us, and would leak that reserve each time.
-[[gnu::destructor]] void release_private_runtime() { __gnu_cxx::__freeres(); }
-#endif
 
 }  // namespace
 

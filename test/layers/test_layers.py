@@ -24,6 +24,8 @@ MAY_USE = {
     "dat": {"base", "dat/conf"},
     "dat/conf": {"base"},
     "dat/cxx": set(),
+    # It links to libdat2, which brings the C++ API's headers, and reports as the registry does.
+    "dat/v1": {"base", "dat", "dat/conf", "dat/cxx"},
     "cm": {"base"},
     "cm/socket": {"base", "cm"},
     "dapl/device": DEVICE,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 BUILD = Path(sys.argv[1])
 LISTS = Path(__file__).resolve().parent / "imports"
-LIBRARIES = ("libdat2", "libdapple")
+LIBRARIES = {"libdat2": "libdat2.so.2", "libdapple": "libdapple.so.2", "libdat": "libdat.so.1"}
 # glibc's parts, and the unwinder, which has to be the one that pthread_cancel uses.
 SYSTEM = re.compile(r"libc\.so\.6|libm\.so\.6|ld-linux.*|libgcc_s\.so\.1")
 
@@ -27,7 +27,7 @@ def needed_beyond_system(path: Path) -> list[str]:
 
 
 def symbols(library: str, which: str) -> set[str]:
-    names = tool("nm", "-Dj", which, BUILD / f"lib/{library}.so.2").split()
+    names = tool("nm", "-Dj", which, BUILD / "lib" / LIBRARIES[library]).split()
     return {name.partition("@")[0] for name in names}
 
 
@@ -42,9 +42,10 @@ def unfortified(name: str) -> str:
 
 class Imports(unittest.TestCase):
     def test_needed_libraries(self) -> None:
-        for library in LIBRARIES:
-            self.assertEqual(needed_beyond_system(BUILD / f"lib/{library}.so.2"), [])
-        self.assertEqual(needed_beyond_system(BUILD / "bin/dapple"), ["libdat2.so.2"])
+        for path in "lib/libdat2.so.2", "lib/libdapple.so.2":
+            self.assertEqual(needed_beyond_system(BUILD / path), [])
+        for path in "lib/libdat.so.1", "bin/dapple":
+            self.assertEqual(needed_beyond_system(BUILD / path), ["libdat2.so.2"])
 
     def test_imports_have_been_reviewed(self) -> None:
         for library in LIBRARIES:

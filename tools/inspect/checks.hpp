@@ -23,6 +23,13 @@ using Findings = std::vector<Finding>;
 void check_registry(Findings& findings);
 void check_dat_conf(Findings& findings);
 void check_adapters(Findings& findings);
+// Asks the dynamic loader which file this program would get without its own search path, as any
+// other program would. Empty if it finds none.
+std::filesystem::path library_for_programs(const char* name);
+std::string loader_remedy();
+
+// dat1_checks.cpp
+void check_dat1(Findings& findings);
 
 // rdma_checks.cpp
 bool has_rdma_device();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <dat_conf/dat1.hpp>
 #include <iostream>
 
 #include "cli/command.hpp"
@@ -33,7 +34,8 @@ std::string conf_line(const dat::Entry& entry) {
   return concat(conf_field(entry.name), " u", entry.major, '.', entry.minor,
                 entry.thread_safe ? " threadsafe" : " nonthreadsafe",
                 entry.is_default ? " default " : " nondefault ", conf_field(entry.library),
-                " dapl.2.0 ", quoted_field(entry.instance_data), " \"\"");
+                entry.major == 1 ? " dapl.1.2 " : " dapl.2.0 ", quoted_field(entry.instance_data),
+                " \"\"");
 }
 
 std::string fault_of(const Probe& probe) {
@@ -50,7 +52,8 @@ std::vector<Probe> propose_entries(const dat::Conf& conf, const std::string& dap
   const Progress progress;
   for (dat::Entry& entry : entries) {
     progress.show(concat("opening adapter ", probes.size() + 1, " of ", entries.size()));
-    if (dat::is_dapple_library(entry.library) || dat::is_stock_library(entry.library)) {
+    if (dat::is_dapple_library(entry.library) || dat::is_stock_library(entry.library) ||
+        dat::serves_dat1(entry)) {
       entry.library = dapple_library;
       if (entry.is_default) {
         probes.push_back(probe_device(entry));

@@ -18,8 +18,9 @@ struct Check {
   void (*run)(Findings&);
 };
 
-constexpr std::array<Check, 7> kChecks{{{"libdat2", check_registry},
+constexpr std::array<Check, 8> kChecks{{{"libdat2", check_registry},
                                         {"dat.conf", check_dat_conf},
+                                        {"libdat", check_dat1},
                                         {"device", check_rdma_devices},
                                         {"locked-memory", check_locked_memory},
                                         {"descriptors", check_descriptors},

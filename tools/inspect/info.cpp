@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <dat_conf/dat1.hpp>
 #include <functional>
 #include <iomanip>
 #include <iostream>
@@ -29,13 +30,17 @@ const char* device_for_any_name() {
 }
 
 bool is_dead_stock_entry(const Probe& probe) {
-  return !probe.opens() && probe.entry.is_default && dat::is_stock_library(probe.entry.library);
+  const dat::Entry& entry = probe.entry;
+  const bool stock = dat::is_stock_library(entry.library) ||
+                     (dat::serves_dat1(entry) && !dat::is_dapple_library(entry.library));
+  return !probe.opens() && entry.is_default && stock;
 }
 
 std::string heading_of(const dat::Entry& entry, const dat::Conf& conf) {
   const std::string origin =
       entry.line == 0 ? "built in" : concat(conf.path, ':', entry.line, ", ", entry.library);
-  return concat(entry.name, " (", origin, ", \"", entry.instance_data, "\")");
+  const std::string api = entry.major == 2 ? "" : concat(", DAT ", entry.major, '.', entry.minor);
+  return concat(entry.name, " (", origin, api, ", \"", entry.instance_data, "\")");
 }
 
 void print_fact(const char* label, const std::string& value) {
@@ -138,6 +143,7 @@ json::object info_json(const dat::Conf& conf, const std::vector<Probe>& probes) 
     const dat::Entry& entry = probe.entry;
     json::object adapter{{"name", entry.name},
                          {"line", entry.line == 0 ? json::value() : json::value(entry.line)},
+                         {"api", concat(entry.major, '.', entry.minor)},
                          {"library", entry.library},
                          {"instance_data", entry.instance_data},
                          {"opens", probe.opens()},

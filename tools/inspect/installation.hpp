@@ -6,6 +6,7 @@
 namespace dapple::tool {
 
 inline constexpr const char* kRegistryLibrary = "libdat2.so.2";
+inline constexpr const char* kDat1Library = "libdat.so.1";
 
 std::filesystem::path own_program();
 // The folder of the libraries that were built or installed with this command. Throws if none.

@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <dat_conf/dat1.hpp>
 #include <map>
 #include <tuple>
 
@@ -90,6 +91,15 @@ std::string open_failure_text(const Attempt& outcome, const std::string& name) {
   return join(lines, "; ");
 }
 
+// libdat.so.1 asks for every entry for DAT 1 under one key.
+dat::Entry as_programs_ask(dat::Entry entry) {
+  if (entry.major != 1) return entry;
+  entry.major = dat::kTranslatedMajor;
+  entry.minor = dat::kLastDat1Minor;
+  entry.thread_safe = false;
+  return entry;
+}
+
 Probe probe_with(const dat::Entry& entry, const std::function<json::object()>& open) {
   Attempt outcome = attempt(open);
   if (outcome.failure.empty()) return {entry, "", std::move(outcome.result)};
@@ -162,8 +172,13 @@ std::vector<Probe> probe_entries(const std::vector<dat::Entry>& entries) {
       probes.push_back({entry, "the entry is nondefault; make it default to use it", {}});
       continue;
     }
+    if (entry.major == 1 && !dat::serves_dat1(entry)) {
+      probes.push_back({entry, dat::dat1_refusal(entry), {}});
+      continue;
+    }
+    const dat::Entry asked = as_programs_ask(entry);
     const auto first = first_lines.try_emplace(
-        {entry.name, entry.major, entry.minor, entry.thread_safe}, entry.line);
+        {asked.name, asked.major, asked.minor, asked.thread_safe}, entry.line);
     if (!first.second) {
       probes.push_back({entry,
                         concat("line ", first.first->second,
@@ -172,7 +187,7 @@ std::vector<Probe> probe_entries(const std::vector<dat::Entry>& entries) {
       continue;
     }
     probes.push_back(probe_with(entry, [&] {
-      return adapter_facts(Device(entry.name, {entry.major, entry.minor, entry.thread_safe}));
+      return adapter_facts(Device(entry.name, {asked.major, asked.minor, asked.thread_safe}));
     }));
   }
   return probes;

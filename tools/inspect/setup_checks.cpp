@@ -18,36 +18,11 @@ namespace {
 
 constexpr std::size_t kMostBadLinesShown = 10;
 
-// Asks the dynamic loader what this program would get without its own search path, as any other
-// program would. Empty if it finds none.
-std::filesystem::path registry_for_programs() {
-  const Attempt listing = attempt([]() -> json::object {
-    Dl_info loader{};
-    if (dladdr(reinterpret_cast<void*>(getauxval(AT_BASE)), &loader) != 0) {
-      setenv("LD_TRACE_LOADED_OBJECTS", "1", 1);
-      execl(loader.dli_fname, loader.dli_fname, "--inhibit-rpath", "", own_program().c_str(),
-            nullptr);
-    }
-    return {};
-  });
-  if (listing.output.find("libc.so") == std::string::npos) {
-    throw std::runtime_error("the dynamic loader gave no list of libraries");
-  }
-  const std::string lead = concat('\t', kRegistryLibrary, " => ");
-  for (const std::string& line : split(listing.output, '\n')) {
-    if (!line.starts_with(lead)) continue;
-    const std::size_t end = line.rfind(" (0x");
-    if (end == std::string::npos) return {};
-    return std::filesystem::weakly_canonical(line.substr(lead.size(), end - lead.size()));
-  }
-  return loaded_registry();  // it was preloaded
-}
-
 void check_provider_libraries(const dat::Conf& conf, Findings& findings) {
   std::set<std::string> tried;
   for (const dat::Entry& entry : conf.entries) {
     const std::string& library = entry.library;
-    // DAT 1.2's entries are another registry's, and Dapple stands in for an absent stock library.
+    // check_dat1 has DAT 1.2's entries, and Dapple stands in for an absent stock library.
     if (!entry.is_default || entry.major != 2 || dat::is_stock_library(library)) continue;
     if (!tried.insert(library).second) continue;
     const Attempt outcome = attempt([&]() -> json::object {
@@ -74,11 +49,40 @@ bool registry_is_preloaded() {
 
 }  // namespace
 
+std::filesystem::path library_for_programs(const char* name) {
+  const Attempt listing = attempt([name]() -> json::object {
+    Dl_info loader{};
+    if (dladdr(reinterpret_cast<void*>(getauxval(AT_BASE)), &loader) != 0) {
+      setenv("LD_TRACE_LOADED_OBJECTS", "1", 1);
+      // The loader traces only what the program links to, or what is preloaded.
+      if (name != std::string_view(kRegistryLibrary)) setenv("LD_PRELOAD", name, 1);
+      execl(loader.dli_fname, loader.dli_fname, "--inhibit-rpath", "", own_program().c_str(),
+            nullptr);
+    }
+    return {};
+  });
+  if (listing.output.find("libc.so") == std::string::npos) {
+    throw std::runtime_error("the dynamic loader gave no list of libraries");
+  }
+  const std::string lead = concat('\t', name, " => ");
+  for (const std::string& line : split(listing.output, '\n')) {
+    if (!line.starts_with(lead)) continue;
+    const std::size_t end = line.rfind(" (0x");
+    if (end == std::string::npos) return {};
+    return std::filesystem::weakly_canonical(line.substr(lead.size(), end - lead.size()));
+  }
+  // No such line: libdat2 was preloaded by its path, and another library was not found.
+  return name == std::string_view(kRegistryLibrary) ? loaded_registry() : "";
+}
+
+std::string loader_remedy() {
+  return concat("start programs with 'dapple run -- PROGRAM', or put ", library_folder().string(),
+                " first in LD_LIBRARY_PATH");
+}
+
 void check_registry(Findings& findings) {
-  const std::filesystem::path folder = library_folder();
-  const std::filesystem::path ours = canonical(folder / kRegistryLibrary);
-  const std::string remedy = concat("start programs with 'dapple run -- PROGRAM', or put ",
-                                    folder.string(), " first in LD_LIBRARY_PATH");
+  const std::filesystem::path ours = canonical(library_folder() / kRegistryLibrary);
+  const std::string remedy = loader_remedy();
   if (const std::filesystem::path loaded = loaded_registry(); loaded != ours) {
     const bool preloaded = registry_is_preloaded();
     findings.push_back(
@@ -90,7 +94,7 @@ void check_registry(Findings& findings) {
                    : remedy});
     return;
   }
-  const std::filesystem::path theirs = registry_for_programs();
+  const std::filesystem::path theirs = library_for_programs(kRegistryLibrary);
   if (theirs == ours) {
     findings.push_back({"libdat2", Verdict::kOk, "programs load Dapple's " + ours.string(), ""});
   } else {
