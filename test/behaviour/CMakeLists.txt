@@ -21,3 +21,5 @@ foreach(device rxe0 siw0)
   dapple_guest_test(NAME behaviour.${device} ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1"
     COMMAND ${program})
 endforeach()
+dapple_guest_test(NAME behaviour.xrc-profile ENVIRONMENT "DAPPLE_TEST_ADAPTER=rxe0 1"
+  COMMAND ${with_profile} xrc,infiniband ${program} --run_test=xrc*)

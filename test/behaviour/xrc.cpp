@@ -1,21 +1,34 @@
-// XRC shared receive queues. Both ends are in this process, which the profile of XRC needs.
+// XRC shared receive queues. Both ends of a connection are in this process, which the profile of
+// XRC needs.
 #include "support/xrc.hpp"
 
+#include <cstdlib>
 #include <map>
 #include <set>
 
+#include "support/skips.hpp"
 #include "support/suite.hpp"
 
 namespace dapple::test {
+
+bool under_xrc_profile() {
+  const char* profiles = std::getenv("DAPPLE_TEST_PROFILE");
+  return profiles != nullptr && std::string_view(profiles).starts_with("xrc");
+}
 
 BOOST_AUTO_TEST_CASE(xrc_domains_exist_where_the_attribute_says_so) {
   const Node node;
   DAPPLE_XRC_DOMAIN_HANDLE domain = nullptr;
   const DAT_RETURN result = dapple_xrc_domain_create(node.pz, &domain);
-  if (traits().has(DAPPLE_ATTR_XRC)) {
-    ok(result);
+  // Otherwise the other cases would all be skipped, and nobody would notice.
+  if (adapter_under_test().find("cm=rdma") != std::string::npos) {
+    check(!traits().has(DAPPLE_ATTR_XRC));
+  } else if (traits().soft() || under_xrc_profile()) {
+    check(traits().has(DAPPLE_ATTR_XRC));
+  }
+  if (traits().named.at(DAPPLE_ATTR_XRC) == "TRUE") {
+    equal(result, DAT_SUCCESS);
   } else {
-    check(!traits().soft() && traits().named.at(DAPPLE_ATTR_XRC) == "FALSE");
     fails(result, DAT_MODEL_NOT_SUPPORTED);
   }
 }
@@ -128,9 +141,12 @@ BOOST_FIXTURE_TEST_CASE(a_wrong_number_fails_the_send_and_touches_nothing, Hosts
   ok(own.post(bait.all(), 1));
   ok(foreign.post(bait.all(), 2));
   const XrcConnection bystander = connect();
-  // An adapter gives out neighbouring numbers, and Dapple keeps one for itself.
+  // On verbs, the two before it are the queues that Dapple keeps for itself in each domain.
+  const auto before = [&](DAT_UINT32 steps) {
+    return (own.number - steps) & DAPPLE_XRC_MAX_SRQ_NUMBER;
+  };
   for (const DAT_UINT32 number :
-       {foreign.number, freed.number, DAPPLE_XRC_MAX_SRQ_NUMBER, own.number - 1}) {
+       {foreign.number, freed.number, DAPPLE_XRC_MAX_SRQ_NUMBER, before(1), before(2)}) {
     const XrcConnection connection = connect();
     expect_refusal(connection, number);
     ok(xrc_send(connection.far, own.number, message.all(), 3));
@@ -390,6 +406,26 @@ BOOST_FIXTURE_TEST_CASE(only_an_xrc_endpoint_accepts_an_xrc_request, Hosts) {
   const Event plain = expect_event(listener.requests, DAT_CONNECTION_REQUEST_EVENT);
   check(dapple_xrc_is_request(&plain) == DAT_FALSE);
   fails(domain.endpoint().accept(plain.request().cr_handle), DAT_INVALID_PARAMETER);
+}
+
+void play_listener_without_xrc(const Channel& test) {
+  const Node node;
+  const Listener listener = node.listen();
+  test.tell(listener.contact);
+  test.await();
+  check(!dequeue(listener.requests));
+}
+const Role kListenerWithoutXrc{"listener-without-xrc", play_listener_without_xrc};
+
+BOOST_AUTO_TEST_CASE(an_adapter_without_xrc_refuses_before_its_program_hears,
+                     *skip_unless(under_xrc_profile, "every soft adapter has XRC")) {
+  const Node node;
+  const Endpoint endpoint = XrcDomain(node).endpoint();
+  Peer peer(kListenerWithoutXrc, {"DAPPLE_TEST_PROFILE="});
+  ok(endpoint.connect(peer.hear<Contact>()));
+  expect_event(endpoint.connection, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+  peer.notify();
+  peer.finish();
 }
 
 BOOST_FIXTURE_TEST_CASE(posts_check_their_arguments, Hosts) {

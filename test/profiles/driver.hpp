@@ -22,6 +22,8 @@
   X(int, query_pkey, (ibv_context* context, uint8_t port, int index, __be16* out),                 \
     (context, port, index, out))                                                                   \
   X(int, get_async_event, (ibv_context* context, ibv_async_event* out), (context, out))            \
+  X(ibv_pd*, alloc_pd, (ibv_context* context), (context))                                          \
+  X(int, dealloc_pd, (ibv_pd* pd), (pd))                                                           \
   X(ibv_mr*, reg_mr_iova2,                                                                         \
     (ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access),                    \
     (pd, address, length, iova, access))                                                           \

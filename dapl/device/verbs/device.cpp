@@ -1,6 +1,7 @@
 #include "device/verbs/ib/queue_pair.hpp"
 #include "device/verbs/iwarp/queue_pair.hpp"
 #include "device/verbs/open.hpp"
+#include "device/verbs/xrc/queue_pair.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -54,9 +55,12 @@ class VerbsZone final : public ProtectionZone {
     return std::make_unique<SharedReceiveQueue>(pd_, ours, depth, max_segments, observer);
   }
 
-  std::unique_ptr<XrcDomain> create_xrc_domain() override { refuse("XRC"); }
+  std::unique_ptr<XrcDomain> create_xrc_domain() override {
+    return std::make_unique<VerbsXrcDomain>(pd_);
+  }
 
   std::unique_ptr<QueuePair> create_queue_pair(const QueuePairSpec& spec) override {
+    if (spec.type == cm::QpType::xrc) return std::make_unique<XrcQueuePair>(pd_, spec);
     const bool datagram = spec.type == cm::QpType::ud;
     if (datagram && !attributes().datagrams) refuse("datagrams");
     if (!pd_.port().traits().runs_over_tcp) {

@@ -1,6 +1,7 @@
 #include "device/verbs/features.hpp"
 
 #include "device/verbs/handles.hpp"
+#include "device/verbs/xrc/calls.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -37,6 +38,8 @@ Features probe_features(ibv_context& context, const ibv_device_attr& limits, con
     found.shared_queues = is_supported(ibv_create_srq(pd.get(), &request));
   }
   if (traits.runs_over_tcp) return found;
+  found.xrc = found.shared_queues && (limits.device_cap_flags & IBV_DEVICE_XRC) != 0 &&
+              is_supported(open_private_xrcd(context));
   if (const Owned<ibv_cq> cq{ibv_create_cq(&context, 2, nullptr, nullptr, 0)}) {
     found.connections = has_queue_pairs(*pd, *cq, IBV_QPT_RC);
     found.datagrams = has_queue_pairs(*pd, *cq, IBV_QPT_UD);

@@ -13,6 +13,7 @@ struct Features {
   bool datagrams = false;
   bool windows = false;
   bool shared_queues = false;
+  bool xrc = false;
 };
 
 // Makes one of each. If that fails for a lack of resources, the flags are believed.

@@ -20,6 +20,7 @@ struct Release {
   void operator()(ibv_mw* window) const noexcept { ibv_dealloc_mw(window); }
   void operator()(ibv_ah* path) const noexcept { ibv_destroy_ah(path); }
   void operator()(ibv_cq* queue) const noexcept { ibv_destroy_cq(queue); }
+  void operator()(ibv_xrcd* domain) const noexcept { ibv_close_xrcd(domain); }
   void operator()(ibv_srq* queue) const noexcept { ibv_destroy_srq(queue); }
   void operator()(ibv_qp* queue_pair) const noexcept { ibv_destroy_qp(queue_pair); }
 };

@@ -124,6 +124,7 @@ void Port::describe_device(const Features& features) {
   out.max_regions = limits_.max_mr;
   out.max_windows = features.windows ? limits_.max_mw : 0;
   out.datagrams = features.datagrams;
+  out.xrc = features.xrc;
 
   out.max_segments = limits_.max_sge;
   if (features.shared_queues) {

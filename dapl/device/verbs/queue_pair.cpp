@@ -67,7 +67,10 @@ QueuePairBase::QueuePairBase(ProtectionDomain& pd, const QueuePairSpec& spec,
   request.recv_cq = receive_room_->queue().get();
   request.cap.max_send_wr = request_slots;
   request.cap.max_send_sge = spec.max_request_segments + port_.header_segments();
-  if (shared_ != nullptr) {
+  if (type_ == cm::QpType::xrc) {
+    request.qp_type = IBV_QPT_XRC_SEND;
+    request.recv_cq = nullptr;
+  } else if (shared_ != nullptr) {
     request.srq = shared_->get();
   } else {
     request.cap.max_recv_wr = receives_.window();
@@ -90,8 +93,12 @@ cm::QpInfo QueuePairBase::basic_info() const {
   return info;
 }
 
+int QueuePairBase::try_modify(ibv_qp_attr& change, int mask) noexcept {
+  return ibv_modify_qp(hardware_.get(), &change, mask);
+}
+
 void QueuePairBase::modify(ibv_qp_attr& change, int mask, std::string_view action) {
-  if (const int error = ibv_modify_qp(hardware_.get(), &change, mask | IBV_QP_STATE)) {
+  if (const int error = try_modify(change, mask | IBV_QP_STATE)) {
     throw system_failure(std::string(action) + " on " + port_.attributes().name, error,
                          DAT_RESOURCE_TEP);
   }
@@ -218,7 +225,7 @@ void QueuePairBase::enter_error_state() noexcept {
   if (!could_receive_ && receives_.in_hardware() == 0) return;
   ibv_qp_attr change{};
   change.qp_state = IBV_QPS_ERR;
-  ibv_modify_qp(hardware_.get(), &change, IBV_QP_STATE);
+  try_modify(change, IBV_QP_STATE);
 }
 
 bool QueuePairBase::awaits_last_wqe() const noexcept {

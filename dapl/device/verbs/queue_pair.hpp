@@ -62,6 +62,8 @@ class QueuePairBase : public QueuePair,
   void on_async_event(ibv_event_type event) noexcept override;
 
   [[nodiscard]] cm::QpInfo basic_info() const;
+  // Gives an errno. Every change of state but a recovery goes through it.
+  virtual int try_modify(ibv_qp_attr& change, int mask) noexcept;
   void modify(ibv_qp_attr& change, int mask, std::string_view action);
   void poll_cq() noexcept;
   // Fills in the rest of a receive's completion, and queues it.
@@ -77,7 +79,7 @@ class QueuePairBase : public QueuePair,
   [[nodiscard]] std::chrono::milliseconds flush_limit() const;
   // The steps of shut_down, in order. The middle one is true once the hardware has flushed.
   void enter_error_state() noexcept;
-  bool receives_flushed() noexcept;
+  virtual bool receives_flushed() noexcept;
   void flush_remaining_receives() noexcept;
 
   // The derived destructor calls this, while it can still take completions.

@@ -3,18 +3,22 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "device/verbs/xrc/calls.hpp"
 
 namespace dapple::device::verbs {
 
 SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& pd, VerbsWorker& worker,
                                        std::uint32_t depth, std::uint32_t max_segments,
-                                       SharedQueueObserver& observer)
+                                       SharedQueueObserver& observer, ibv_xrcd* xrcd,
+                                       CompletionGroup* completions)
     : EventTarget(worker.mailbox()),
       pd_(pd),
       reactor_(worker.reactor()),
       observer_(observer),
       depth_(depth),
-      max_segments_(max_segments) {
+      max_segments_(max_segments),
+      xrcd_(xrcd),
+      xrc_completions_(completions) {
   rebuild(window_for(depth));
 }
 
@@ -33,8 +37,7 @@ void SharedReceiveQueue::rebuild(std::uint32_t window) {
   request.attr.max_wr = window;
   request.attr.max_sge = std::max(max_segments_, 1U) + pd_.port().header_segments();
   auto receives = std::make_unique<ReceiveQueue>(pd_, window, static_cast<ReceiveListener&>(*this));
-  auto hardware = own(ibv_create_srq(&pd_.get(), &request), "creating a shared receive queue",
-                      DAT_RESOURCE_SRQ);
+  auto hardware = create_hardware(request);
   receives->attach(hardware.get());
   if (receives_) {
     for (const HeldReceive& receive : receives_->snapshot()) {
@@ -49,6 +52,23 @@ void SharedReceiveQueue::rebuild(std::uint32_t window) {
   armed_limit_ = 0;
   needs_rebuild_ = false;
   arm();
+}
+
+Owned<ibv_srq> SharedReceiveQueue::create_hardware(ibv_srq_init_attr& request) {
+  if (xrcd_ == nullptr) {
+    return own(ibv_create_srq(&pd_.get(), &request), "creating a shared receive queue",
+               DAT_RESOURCE_SRQ);
+  }
+  reservations_[xrc_completions_] = xrc_room_ = xrc_completions_->reserve(request.attr.max_wr);
+  return create_xrc_srq(pd_.get(), *xrcd_, *xrc_room_->queue().get(), request);
+}
+
+void SharedReceiveQueue::destroy_hardware() noexcept {
+  poll_cq();
+  receives_->abandon([](std::uint64_t /*cookie*/) {});
+  hardware_.reset();
+  // A driver may leave completions behind, and those point at us.
+  poll_cq();
 }
 
 DAT_RETURN SharedReceiveQueue::post_receive(const Segment* segments, std::uint32_t count,
@@ -76,7 +96,8 @@ void SharedReceiveQueue::poll_cq() const noexcept {
 
 void SharedReceiveQueue::resize(std::uint32_t depth) {
   if (depth > receives_->window()) {
-    if (users_.empty()) {
+    // A new XRC queue would have another number.
+    if (users_.empty() && xrcd_ == nullptr) {
       rebuild(window_for(depth));
     } else {
       try_to_widen(window_for(depth));

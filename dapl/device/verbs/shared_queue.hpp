@@ -15,8 +15,10 @@ class SharedReceiveQueue : public SharedQueue,
                            private EventTarget,
                            protected Task {
  public:
+  // A queue of an XRC domain also has completions of its own.
   SharedReceiveQueue(ProtectionDomain& pd, VerbsWorker& worker, std::uint32_t depth,
-                     std::uint32_t max_segments, SharedQueueObserver& observer);
+                     std::uint32_t max_segments, SharedQueueObserver& observer,
+                     ibv_xrcd* xrcd = nullptr, CompletionGroup* completions = nullptr);
 
   DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
                           std::uint64_t cookie) noexcept override;
@@ -28,6 +30,7 @@ class SharedReceiveQueue : public SharedQueue,
     probes.add(status::Figure::receives_posted, last_count_);
   }
   [[nodiscard]] ibv_srq* get() const { return hardware_.get(); }
+  void poll_cq() const noexcept;
   // Room for all of this queue's receives, which its users on one group share.
   std::shared_ptr<Reservation> reserve(CompletionGroup& group);
   void attach(std::uint32_t queue_pair, ReceiveListener& user);
@@ -42,6 +45,8 @@ class SharedReceiveQueue : public SharedQueue,
   // Follows every post and every completion.
   virtual void on_count_changed() noexcept {}
   void attend() noexcept override;
+  // For a queue that goes while connections use it. What has not completed by now never will.
+  void destroy_hardware() noexcept;
 
  private:
   void on_receive(const Receive& receive, const ibv_wc& result,
@@ -54,8 +59,8 @@ class SharedReceiveQueue : public SharedQueue,
 
   [[nodiscard]] std::uint32_t window_for(std::uint32_t depth) const;
   void rebuild(std::uint32_t window);
+  Owned<ibv_srq> create_hardware(ibv_srq_init_attr& request);
   void try_to_widen(std::uint32_t window);
-  void poll_cq() const noexcept;
   void arm() noexcept;
 
   ProtectionDomain& pd_;
@@ -63,6 +68,9 @@ class SharedReceiveQueue : public SharedQueue,
   SharedQueueObserver& observer_;
   std::uint32_t depth_;
   std::uint32_t max_segments_;
+  ibv_xrcd* xrcd_;
+  CompletionGroup* xrc_completions_;
+  std::shared_ptr<Reservation> xrc_room_;
   std::unique_ptr<ReceiveQueue> receives_;
   Owned<ibv_srq> hardware_;
   std::map<const CompletionGroup*, std::weak_ptr<Reservation>> reservations_;

@@ -221,7 +221,8 @@ void RcQueuePair::report_death(const char* how) noexcept {
 
 void RcQueuePair::add_probes(status::Probes& probes) const noexcept {
   requester_.add_probes(probes);
-  responder_.receiver().queue().add_probes(probes);
+  // An XRC connection has no one queue, and may outlive any.
+  if (!responder_.is_xrc()) responder_.receiver().queue().add_probes(probes);
   if (link_) link_->add_probes(probes);
 }
 

@@ -12,7 +12,7 @@ IbQueuePair::IbQueuePair(ProtectionDomain& pd, const QueuePairSpec& spec)
     : QueuePairBase(pd, spec, SendQueue::slots_for(pd.port(), spec)), sends_(*this, pd, spec) {
   if (type_ == cm::QpType::ud) {
     pd.note_datagrams();
-  } else {
+  } else if (type_ == cm::QpType::rc) {
     receives_.deliver_plain(spec);
     IbQueuePair::to_init();  // now, to keep a system call out of the connect
   }
@@ -76,7 +76,7 @@ void IbQueuePair::to_rtr(const cm::Path& path) {
   change.min_rnr_timer = port_.settings().rnr_timer;
   const int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  if (const int error = ibv_modify_qp(hardware(), &change, mask)) {
+  if (const int error = try_modify(change, mask)) {
     throw system_failure("connecting from GID " + describe(route.source) + " of " +
                              port_.attributes().name + ", whose port is " +
                              port_.attributes().port_state + ", to GID " +
@@ -99,9 +99,9 @@ void IbQueuePair::to_rts(const cm::Path& path) {
   change.max_rd_atomic = std::max<std::uint8_t>(path.read_depth_out, 1);
   const int reliable =
       IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-  modify(change, IBV_QP_SQ_PSN | (type_ == cm::QpType::rc ? reliable : 0),
+  modify(change, IBV_QP_SQ_PSN | (type_ != cm::QpType::ud ? reliable : 0),
          "making a queue pair ready to send");
-  if (type_ == cm::QpType::rc && path.role == cm::Role::acceptor) sends_.pause();
+  if (type_ != cm::QpType::ud && path.role == cm::Role::acceptor) sends_.pause();
 }
 
 std::unique_ptr<cm::AddressHandle> IbQueuePair::create_address_handle(

@@ -49,6 +49,15 @@ bool describe_operation(const Request& request, ibv_send_wr& out) {
   }
 }
 
+// The peer's queue for RDMA never has a receive, so a send that named it would wait for ever. It is
+// none of the consumer's, and is turned into the largest number, which is beyond any adapter's
+// table.
+std::uint32_t queue_named_by(const Request& request, std::uint32_t rdma_srq) {
+  constexpr std::uint32_t kNoQueue = 0xffffff;
+  if (request.opcode != Opcode::send && request.opcode != Opcode::send_immediate) return rdma_srq;
+  return request.remote_key == rdma_srq ? kNoQueue : request.remote_key;
+}
+
 }  // namespace
 
 std::uint32_t SendQueue::slots_for(const Port& port, const QueuePairSpec& spec) {
@@ -136,6 +145,7 @@ DAT_RETURN SendQueue::issue(const Request& request,
     out.wr.ud = {destination->path.get(), request.remote_key, destination->qkey};
     destinations_[tail_ & mask_] = destination;
   }
+  if (rdma_srq_) out.qp_type.xrc.remote_srqn = queue_named_by(request, *rdma_srq_);
   out.wr_id = record(request.opcode, request.cookie, request.length, flags);
   return submit(out);
 }
@@ -146,6 +156,7 @@ DAT_RETURN SendQueue::issue_no_op(std::uint64_t cookie, std::uint32_t flags) noe
   ibv_send_wr out{};
   out.opcode = IBV_WR_RDMA_WRITE;
   out.send_flags = IBV_SEND_SIGNALED;
+  out.qp_type.xrc.remote_srqn = rdma_srq_.value_or(0);
   out.wr_id = record(Opcode::bind, cookie, 0, flags);
   return submit(out);
 }

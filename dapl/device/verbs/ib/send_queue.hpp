@@ -70,6 +70,9 @@ class SendQueue final : private WorkQueue {
   void probe() noexcept;
   void report_when_idle() noexcept;
 
+  // For XRC, where every request names a queue: the one for those that are not sends.
+  void set_rdma_srq(std::uint32_t number) noexcept { rdma_srq_ = number; }
+
   // Holds requests until resume(): the peer's queue pair would drop them, and a retry takes
   // seconds.
   void pause() noexcept;
@@ -174,6 +177,7 @@ class SendQueue final : private WorkQueue {
   ProtectionDomain& pd_;
   std::uint32_t depth_;
   std::uint32_t probes_ = 0;
+  std::optional<std::uint32_t> rdma_srq_;
   bool draining_ = false;
   bool paused_ = false;
   bool frozen_ = false;
