@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
 
-from harness import BUILD, ROOT, Result, ToolTest, main
+from harness import BUILD, ROOT, Result, ToolTest, fault, main
 
 sys.path.insert(0, str(ROOT / "tools/bench"))
 
@@ -91,6 +91,17 @@ class Bench(ToolTest):
         plot = ElementTree.parse(self.folder / "bench-shm-latency.svg")
         curve = plot.findall("{*}polyline")[-1]
         self.assertEqual(len(curve.attrib["points"].split()), len(SIZES))
+
+    def test_patterns_check_their_data_on_both_links(self) -> None:
+        text = self.bench("shm-fresh-* shm-watch *-peers-16 tcp-all-to-all tcp-atomic").stdout
+        for row in ("send latency, fresh buffers, 16 KiB", "bandwidth, fresh buffers, 1 MiB",
+                    "watching its buffer, 8 B", "16 active peers, 8 B", "2 cores, 1 KiB",
+                    "fetch and add, 8 B"):
+            self.assertRegex(text, rf"{row} \| [\d.,]+ (us|M/s|[GM]iB/s) \|")
+        words = ("pingpong", "tcp", "64", "fresh", "2", "0.001", "0", "1")
+        result = self.dapple(*words, program=str(BUILD / "bin/pattern_dat"), env=fault("corrupt"),
+                             status=1)
+        self.assertIn("arrived corrupted", result.stderr)
 
     def test_another_build_is_measured_on_its_own_libraries(self) -> None:
         other = self.folder / "other"

@@ -14,3 +14,7 @@ foreach(api dat1 dat2)
   dapple_strict(ping_pong_${api})
 endforeach()
 target_compile_definitions(ping_pong_dat1 PRIVATE FOR_DAT_1)
+
+add_custom_target(benchmarks)
+add_dependencies(benchmarks bare_limits cpp_bench ping_pong_dat1 ping_pong_dat2)
+add_subdirectory(patterns)

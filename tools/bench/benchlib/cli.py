@@ -28,7 +28,7 @@ PROBE_SECONDS = 0.001
 LIBRARIES = ("libdat2.so.2", "libdapple.so.2")
 
 DESCRIPTION = """Builds Dapple, installs its peers, runs them in alternation on pinned cores over
-loopback, and prints a Markdown table. It installs Debian's ucx-utils and libfabric-bin, and, where
+loopback or veth, and prints a Markdown table. It installs Debian's UCX and libfabric, and, where
 micromamba is present, conda-forge's ucx into ~/.cache/dapple-bench; for the verbs row, QEMU, stock
 DAPL and valgrind. With --against, every row has one rival: this build's own programs on another
 build's libraries. The exit status is 1 if a program failed."""
@@ -80,7 +80,7 @@ def run(options: argparse.Namespace, ballast: Ballast) -> int:
     if not (build / "bin/dapple").exists():
         raise BenchError(f"{build} has no bin/dapple")
     if options.against is None:
-        field = Field(build, find_peers(options.ucx or [], install=not options.no_install))
+        field = Field(build, find_peers(build, options.ucx or [], install=not options.no_install))
     elif all((options.against / "lib" / name).exists() for name in LIBRARIES):
         field = Field(build, other_build=options.against)
     else:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from .model import BenchError, Case, Link, Reading
-from .process import DEADLINE, LOOPBACK, Command, client_output, free_port, output
+from .process import DEADLINE, LOOPBACK, ROOT, Command, client_output, free_port, output
 
 OTHER_BUILD = "the other build"
 
@@ -51,6 +51,40 @@ class Contestant(Protocol):
 
 
 @dataclass(frozen=True)
+class Patterns:
+    """One library's program in tools/bench/patterns."""
+
+    program: Path
+    name: str
+    libraries: Path | None = None
+    provider: tuple[str, Link] | None = None  # libfabric's, and the one link that it serves
+
+    def takes(self, case: Case) -> bool:
+        return case.pattern is not None and (self.provider is None or self.provider[1] == case.link)
+
+    def read(self, case: Case, size: int, setup: Setup) -> Reading:
+        command: Command = [
+            *([ROOT / "tools/bench/patterns/two-hosts"] if case.veth else []),
+            self.program,
+            str(case.pattern),
+            f"{case.link}:{self.provider[0]}" if self.provider else case.link,
+            size,
+            "fresh" if case.fresh else "stale",
+            case.ranks,
+            # A step of a crowd lasts milliseconds.
+            setup.seconds * (4 if case.ranks > 2 else 1),
+            *setup.cpus,
+        ]
+        settings = {"LD_LIBRARY_PATH": str(self.libraries)} if self.libraries else {}
+        text = output(command, settings, setup.deadline + case.ranks / 2)
+        try:
+            median, mean = map(float, text.splitlines()[-1].split())
+        except (ValueError, IndexError):
+            raise BenchError(f"{self.program.name} printed no result") from None
+        return Reading(mean, None if case.stream or case.ranks > 2 else median)
+
+
+@dataclass(frozen=True)
 class Dapple:
     program: Path
     libraries: Path
@@ -60,6 +94,9 @@ class Dapple:
         return True
 
     def read(self, case: Case, size: int, setup: Setup) -> Reading:
+        if case.pattern:
+            driver = Patterns(self.program.with_name("pattern_dat"), self.name, self.libraries)
+            return driver.read(case, size, setup)
         command = [
             *(str(self.program), "perf", "--json"),
             "--device=soft 1 netdev=lo" + (" link=tcp" if case.link == "tcp" else ""),
@@ -102,7 +139,8 @@ class Ucx:
 
     def takes(self, case: Case) -> bool:
         # Its put always goes to memory that UCX allocated.
-        return case.operation == "send" or (case.operation == "write" and case.allocator)
+        puts = case.operation == "write" and case.allocator
+        return case.pattern is None and (case.operation == "send" or puts)
 
     def read(self, case: Case, size: int, setup: Setup) -> Reading:
         test = "tag_bw" if case.stream else "tag_lat"

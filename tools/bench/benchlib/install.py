@@ -5,15 +5,14 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from .contestants import Contestant, Libfabric, Ucx
+from .contestants import Contestant, Libfabric, Patterns, Ucx
 from .model import BenchError, Link
 from .process import ROOT, Command, output, say
 
-TARGETS = ("dat2", "dapple_provider", "dapple", "bare_limits", "cpp_bench")
-DEBIAN_PEERS = {"ucx_perftest": "ucx-utils", "fi_pingpong": "libfabric-bin"}
+TARGETS = ("dat2", "dapple_provider", "dapple", "benchmarks")
 # Some releases of libfabric have a second, faster TCP provider, called net.
 FABRIC_PROVIDERS: dict[str, Link] = {"shm": "shm", "tcp": "tcp", "net": "tcp"}
 
@@ -35,23 +34,14 @@ def build_release(install: bool) -> Path:
         ["cmake", "--build", build, "--target", *TARGETS],
     ]
     if install:
-        steps.insert(0, [ROOT / "scripts/packages", "build", "test"])
+        steps.insert(0, [ROOT / "scripts/packages", "build", "test", "peers"])
     if not all(run_aloud(step) for step in steps):
         raise BenchError("the build failed")
     return build
 
 
-def install_missing(packages_by_program: Mapping[str, str]) -> None:
-    missing = [name for program, name in packages_by_program.items() if not shutil.which(program)]
-    if missing and shutil.which("apt-get"):
-        apt = ["apt-get"] if os.geteuid() == 0 else ["sudo", "apt-get"]
-        if run_aloud([*apt, "update"]):
-            run_aloud([*apt, "install", "--yes", "--no-install-recommends", *missing])
-
-
 def install_guest() -> None:
-    run_aloud([ROOT / "scripts/packages", "stock", "guest"])
-    install_missing({"valgrind": "valgrind"})
+    run_aloud([ROOT / "scripts/packages", "build", "stock", "guest"])
 
 
 def newer_ucx(install: bool) -> list[Path]:
@@ -70,24 +60,34 @@ def version(command: Command) -> str:
     return match.group() if match else "?"
 
 
-def find_peers(ucx_prefixes: Sequence[Path], install: bool) -> list[Contestant]:
+def pattern_program(build: Path, library: str) -> Path | None:
+    program = build / f"bin/pattern_{library}"
+    if not program.exists():
+        say(f"this build has no {program.name}, for want of the library's headers")
+    return program if program.exists() else None
+
+
+def find_peers(build: Path, ucx_prefixes: Sequence[Path], install: bool) -> list[Contestant]:
     if install:
-        install_missing(DEBIAN_PEERS)
+        run_aloud([ROOT / "scripts/packages", "peers"])
     programs = [Path(found)] if (found := shutil.which("ucx_perftest")) else []
     programs += [prefix / "bin/ucx_perftest" for prefix in ucx_prefixes] or newer_ucx(install)
     by_name = {f"UCX {version([each.with_name('ucx_info'), '-v'])}": each for each in programs}
     peers: list[Contestant] = [Ucx(program, name) for name, program in by_name.items()]
     if not peers:
         say("UCX is not installed, and is left out")
+    elif driver := pattern_program(build, "ucx"):
+        peers += [Patterns(driver, name, each.parents[1] / "lib") for name, each in by_name.items()]
 
     if found := shutil.which("fi_pingpong"):
         info = Path(found).with_name("fi_info")
         release, present = version([info, "--version"]), output([info, "--list"]).split()
-        peers += [
-            Libfabric(Path(found), f"libfabric {release} {provider}", provider, link)
-            for provider, link in FABRIC_PROVIDERS.items()
-            if f"{provider}:" in present
-        ]
+        driver = pattern_program(build, "fabric")
+        for provider, link in FABRIC_PROVIDERS.items():
+            name = f"libfabric {release} {provider}"
+            if f"{provider}:" in present:
+                peers.append(Libfabric(Path(found), name, provider, link))
+                peers += [Patterns(driver, name, provider=(provider, link))] if driver else []
     else:
         say("libfabric is not installed, and is left out")
     return peers

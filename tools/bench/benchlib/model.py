@@ -7,6 +7,7 @@ from typing import Literal
 
 Link = Literal["shm", "tcp"]
 Measure = Literal["latency", "rate", "bandwidth"]
+Pattern = Literal["pingpong", "watch", "atomic", "stream", "fan", "alltoall"]
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -31,6 +32,17 @@ class Case:
     target: Literal["poll", "watch", "alternate"] | None = None  # of a write or a read
     threads: int | None = None  # on one adapter, in place of two processes
     tail: bool = False  # the 99th percentile, in place of the median
+    # With a pattern, every library is driven by the same program, in tools/bench/patterns.
+    pattern: Pattern | None = None
+    fresh: bool = False  # the sender writes each message, and the receiver reads it
+    ranks: int = 2
+    veth: bool = False  # between two network namespaces, in place of loopback
+
+    @property
+    def path(self) -> str:
+        if self.link == "tcp" and self.operation == "ud":
+            return "UDP"
+        return "TCP over veth" if self.veth else LINK_NAMES[self.link]
 
     @property
     def stream(self) -> bool:

@@ -1,11 +1,11 @@
 """The rows that are measured on this host."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from .contest import Contest
-from .contestants import Contestant, Field, Limit, Setup, Ucx, Yardstick
-from .model import KIB, LINK_NAMES, MIB, Case, Line, against_best, figure_text, size_text
+from .contestants import Contestant, Field, Limit, Patterns, Setup, Ucx, Yardstick
+from .model import KIB, MIB, Case, Line, Link, against_best, figure_text, size_text
 
 LIMIT_NAMES = {
     "cache-line": "one cache line",
@@ -16,6 +16,7 @@ LIMIT_NAMES = {
     "udp": "spinning UDP socket",
     "udp-stream": "one `sendto` each",
 }
+Rivals = Literal["peers", "UCX's send", "their send", "own RC", "one thread", "limit", "none"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Row:
     case: Case
     size: int = 8
     limit: str | None = None
-    rivals: Literal["peers", "UCX's send", "own RC", "one thread", "limit", "none"] = "peers"
+    rivals: Rivals = "peers"
     headline: bool = False
 
 
@@ -36,11 +37,51 @@ TCP_MPI = replace(TCP, operation="write", target="poll")
 MPI_WRITE = "RDMA write latency, target polling"
 MPI_TAIL = "RDMA write latency at the 99th percentile, target alternating"
 THREADS = "message rate of two threads on one adapter"
+FRESH = replace(SHM, pattern="pingpong", fresh=True)
+FRESH_STREAM = replace(FRESH, measure="bandwidth", pattern="stream")
+VETH = replace(FRESH, link="tcp", veth=True)
+VETH_STREAM = replace(FRESH_STREAM, link="tcp", veth=True)
+
+
+def crowd_rows(link: Link) -> list[Row]:
+    fan = Case(link, "rate", pattern="fan", fresh=True)
+    return [
+        Row(f"{link}-peers-16", "message rate with 16 active peers", replace(fan, ranks=17)),
+        Row(f"{link}-peers-256", "message rate with 256 active peers", replace(fan, ranks=257)),
+        Row(
+            f"{link}-all-to-all",
+            "one all-to-all of 16 ranks on 2 cores",
+            replace(fan, measure="latency", pattern="alltoall", ranks=16),
+            KIB,
+        ),
+    ]
+
+
 ROWS = (
     Row("shm-latency", "send latency", SHM, 8, "cache-line", headline=True),
     Row("shm-latency-64k", "send latency", SHM, 64 * KIB, "memcpy", headline=True),
     Row("shm-rate", "message rate", Case("shm", "rate"), headline=True),
     Row("shm-bandwidth", "bandwidth", Case("shm", "bandwidth"), MIB, "memcpy", headline=True),
+    *(
+        Row(
+            f"shm-{operation}-bandwidth",
+            f"RDMA {operation} bandwidth",
+            Case("shm", "bandwidth", operation),
+            MIB,
+            rivals="their send",
+        )
+        for operation in get_args(Literal["write", "read"])
+    ),
+    Row("shm-fresh-latency", "send latency, fresh buffers", FRESH, 16 * KIB, headline=True),
+    Row("shm-fresh-bandwidth", "bandwidth, fresh buffers", FRESH_STREAM, MIB),
+    Row(
+        "shm-watch",
+        "send latency, target only watching its buffer",
+        replace(SHM, pattern="watch"),
+        limit="process_vm_writev",
+        rivals="limit",
+    ),
+    *crowd_rows("shm"),
     Row("shm-ud", "UD latency", replace(SHM, operation="ud"), rivals="own RC"),
     Row("shm-ud-rate", "UD message rate", Case("shm", "rate", "ud"), rivals="own RC"),
     Row("shm-mpi-write", MPI_WRITE, SHM_MPI, rivals="UCX's send", headline=True),
@@ -93,11 +134,25 @@ ROWS = (
         "tcp-write",
         "RDMA write latency, target making no DAT call",
         replace(TCP_MPI, target="watch"),
+        rivals="own RC",
+    ),
+    Row(
+        "tcp-write-tail",
+        "RDMA write latency at the 99th percentile, target making no DAT call",
+        replace(TCP_MPI, target="watch", tail=True),
         rivals="none",
     ),
+    Row("tcp-read", "RDMA read", replace(TCP_MPI, operation="read"), rivals="own RC"),
+    Row("tcp-atomic", "fetch and add", replace(TCP, pattern="atomic"), rivals="own RC"),
+    *crowd_rows("tcp"),
     Row("tcp-wait", "send latency in `dat_evd_wait`", replace(TCP, wait=True)),
     Row("tcp-thread", "message rate of one thread", Case("tcp", "rate", threads=1), rivals="none"),
     Row("tcp-threads", THREADS, Case("tcp", "rate", threads=2), rivals="one thread"),
+    Row("veth-latency", "send latency", VETH, 8, "socket"),
+    *(
+        Row(f"veth-bandwidth-{name}", "bandwidth, fresh buffers", VETH_STREAM, size, "socket")
+        for name, size in (("64k", 64 * KIB), ("1m", MIB), ("4m", 4 * MIB))
+    ),
     Row("udp-latency", "UD latency", replace(TCP, operation="ud"), 8, "udp", rivals="limit"),
     Row("udp-rate", "UD message rate", Case("tcp", "rate", "ud"), 8, "udp-stream", rivals="limit"),
 )
@@ -107,7 +162,9 @@ def rivals_and_limits(row: Row, field: Field) -> tuple[list[Contestant], list[Co
     if field.other_dapple:
         return [field.other_dapple], []
     limits: list[Contestant] = []
-    if row.limit:
+    if row.limit and row.case.veth:
+        limits.append(Patterns(field.build / "bin/pattern_socket", LIMIT_NAMES[row.limit]))
+    elif row.limit:
         limits.append(Limit(field.build / "bin/bare_limits", LIMIT_NAMES[row.limit], row.limit))
     send = Case(row.case.link, row.case.measure)
     rivals: list[Contestant] = []
@@ -117,6 +174,9 @@ def rivals_and_limits(row: Row, field: Field) -> tuple[list[Contestant], list[Co
         case "UCX's send":
             ucx = (peer for peer in field.peers if isinstance(peer, Ucx))
             rivals += (Yardstick(peer, send, f"{peer.name}, send") for peer in ucx)
+        case "their send":
+            able = (peer for peer in field.peers if peer.takes(send))
+            rivals += (Yardstick(peer, send, f"{peer.name}, send") for peer in able)
         case "own RC":
             rivals.append(Yardstick(field.dapple, send, "Dapple RC"))
         case "one thread":
@@ -142,9 +202,8 @@ def measure_row(row: Row, field: Field, contest: Contest, setup: Setup, rounds: 
         ranked = "" if reading.median is None else f"{rank} {text(reading.median)}, "
         return f"{name} {ranked}mean {text(reading.mean)}"
 
-    over_udp = row.case.link == "tcp" and row.case.operation == "ud"
     line = Line(
-        "UDP" if over_udp else LINK_NAMES[row.case.link],
+        row.case.path,
         f"{row.title}, {size_text(row.size)}",
         limit="".join(
             f"{text(readings[each.name].typical)} ({each.name})"

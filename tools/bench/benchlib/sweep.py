@@ -5,32 +5,43 @@ from pathlib import Path
 
 from .contest import Contest
 from .contestants import Contestant, Field, Libfabric, Setup
-from .model import LINK_NAMES, MIB, Case, Line, Reading, against_best, figure_text, size_text
+from .model import KIB, LINK_NAMES, MIB, Case, Line, Reading, against_best, figure_text, size_text
 from .plot import draw
+from .rows import FRESH, VETH
 
 SWEEPS = {
     f"sweep-{case.link}-{case.measure}": case
     for link in LINK_NAMES
     for case in (Case(link, "latency"), Case(link, "bandwidth"))
-}
+} | {"sweep-shm-fresh": FRESH, "sweep-veth-fresh": VETH}
 SIZES = [1 << power for power in range(23)]
 
 Results = dict[str, list[Reading]]  # by contestant; one reading for each size
 
 
+def sizes_of(case: Case) -> list[int]:
+    """It makes no difference who has touched a few bytes."""
+    return SIZES[SIZES.index(KIB):] if case.fresh else SIZES
+
+
+def measure_name(case: Case) -> str:
+    return f"{case.measure}, fresh buffers" if case.fresh else case.measure
+
+
 def summarise(case: Case, results: Results, ours: str) -> Line:
-    line = Line(LINK_NAMES[case.link], f"{case.measure}, 1 B to 4 MiB")
+    sizes = sizes_of(case)
+    line = Line(case.path, f"{measure_name(case)}, {size_text(sizes[0])} to 4 MiB")
     if ours not in results or len(results) == 1:
         return line
     rivals = [name for name in results if name != ours]
     comparisons = {
         size: best
-        for index, size in enumerate(SIZES)
+        for index, size in enumerate(sizes)
         if (best := against_best(results[ours][index], ((r, results[r][index]) for r in rivals)))
     }
     size, worst = max(comparisons.items(), key=lambda item: item[1].slowdown)
     times = [reading.typical for reading in results[ours]]
-    step, after = max((times[i] / times[i - 1], SIZES[i]) for i in range(1, len(SIZES)))
+    step, after = max((times[i] / times[i - 1], sizes[i]) for i in range(1, len(sizes)))
     ratios = ", ".join(f"{size_text(at)} {best.slowdown:.2f}" for at, best in comparisons.items())
     statistic = " mean" if worst.means and not case.stream else ""
     return replace(
@@ -44,21 +55,21 @@ def summarise(case: Case, results: Results, ours: str) -> Line:
     )
 
 
-def plot(case: Case, results: Results, folder: Path) -> None:
+def plot(case: Case, results: Results, file: Path) -> None:
     series = {
         name: [
             size / reading.mean * 1e6 / MIB if case.stream else reading.typical
-            for size, reading in zip(SIZES, readings, strict=True)
+            for size, reading in zip(sizes_of(case), readings, strict=True)
         ]
         for name, readings in results.items()
     }
     if case.stream:
-        title, axis = "send bandwidth (higher is better)", "MiB/s"
+        better, axis = "higher", "MiB/s"
     else:
-        title, axis = "send latency (lower is better)", "microseconds, one way"
-    folder.mkdir(parents=True, exist_ok=True)
-    svg = draw(f"{LINK_NAMES[case.link]}: {title}", axis, SIZES, series)
-    (folder / f"bench-{case.link}-{case.measure}.svg").write_text(svg, encoding="utf-8")
+        better, axis = "lower", "microseconds, one way"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    title = f"{case.path}: send {measure_name(case)} ({better} is better)"
+    file.write_text(draw(title, axis, sizes_of(case), series), encoding="utf-8")
 
 
 def measure_sweep(
@@ -73,11 +84,11 @@ def measure_sweep(
     slow = [rival.name for rival in rivals if isinstance(rival, Libfabric)]
     running: list[Contestant] = [dapple, *rivals]
     by_size = []
-    for size in SIZES:
+    for size in sizes_of(case):
         label = f"{name}, {size_text(size)}"
         by_size.append(contest.run(label, running, case, size, setup, rounds, only_once=slow))
         running = [each for each in running if each.name in by_size[-1]]
     results = {each.name: [readings[each.name] for readings in by_size] for each in running}
     if dapple.name in results and not field.other_build:
-        plot(case, results, plots)
+        plot(case, results, plots / f"bench-{name.removeprefix('sweep-')}.svg")
     return summarise(case, results, dapple.name)

@@ -1,0 +1,25 @@
+add_library(patterns OBJECT main.cpp patterns.cpp)
+target_link_libraries(patterns PUBLIC tool_support)
+dapple_strict(patterns)
+
+function(pattern_program library)
+  add_executable(pattern_${library} ${library}.cpp)
+  target_link_libraries(pattern_${library} PRIVATE patterns ${ARGN})
+  dapple_strict(pattern_${library})
+  add_dependencies(benchmarks pattern_${library})
+endfunction()
+
+pattern_program(dat dat2 dat_headers)
+pattern_program(socket)
+
+# scripts/bench installs the peers. It runs pattern_ucx on newer releases too, which keep the ABI.
+find_package(PkgConfig)
+foreach(peer ucx:ucx fabric:libfabric)
+  string(REPLACE : ";" peer ${peer})
+  list(GET peer 0 library)
+  list(GET peer 1 module)
+  pkg_check_modules(${library} QUIET IMPORTED_TARGET ${module})
+  if(${library}_FOUND)
+    pattern_program(${library} PkgConfig::${library})
+  endif()
+endforeach()
