@@ -3,9 +3,11 @@
 #include <syslog.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <span>
 
 #include "base/sigpipe_guard.hpp"
 #include "base/stdio_guard.hpp"
@@ -15,6 +17,7 @@ namespace {
 
 // Initial-exec, so that reporting a lack of memory never allocates.
 [[gnu::tls_model("initial-exec")]] thread_local ErrorTrap* current_trap = nullptr;
+[[gnu::tls_model("initial-exec")]] constinit thread_local std::span<char> error_buffer;
 
 // UTF-8 passes, but for U+0080 to U+009F, which are controls that some terminals obey.
 bool is_printable(unsigned char byte, unsigned char previous) {
@@ -87,6 +90,19 @@ void write_to_stderr(std::string_view lines) noexcept {
     if (written <= 0) return;
     lines.remove_prefix(static_cast<std::size_t>(written));
   }
+}
+
+void set_error_buffer(char* buffer, std::size_t size) noexcept {
+  error_buffer = {buffer, buffer == nullptr ? 0 : size};
+}
+
+void note_cause(std::string_view cause) noexcept {
+  if (error_buffer.empty()) return;
+  DiagnosticLine line;
+  line.append_escaped(cause);
+  const std::string_view text = line.finish();
+  const std::size_t size = std::min(text.size(), error_buffer.size()) - 1;  // less the newline
+  error_buffer[text.copy(error_buffer.data(), size)] = '\0';
 }
 
 ErrorTrap* error_trap() noexcept { return current_trap; }

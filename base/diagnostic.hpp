@@ -21,6 +21,11 @@ void write_diagnostic(std::uint32_t targets, int priority, std::string_view pref
 // For lines that write_diagnostic has already formed.
 void write_to_stderr(std::string_view lines) noexcept;
 
+// Where this thread's note_cause writes; null for nowhere. Each library has its own.
+void set_error_buffer(char* buffer, std::size_t size) noexcept;
+// Stores why a call is failing, escaped as in a line, and cut to fit.
+void note_cause(std::string_view cause) noexcept;
+
 // Takes the error lines that one thread would write to stderr. libdat2 passes one to libdapple,
 // which may be of another release, so this layout is fixed.
 struct ErrorTrap {

@@ -32,6 +32,17 @@ constinit std::array<char, std::size_t{64} << 10> held_lines{};
   write_to_stderr({held_lines.data(), std::exchange(search.held_size, 0)});
 }
 
+// A line names its library, and perhaps the call: "libdat2: dat_ia_open NAME: CAUSE\n".
+std::string_view cause_in(std::string_view line) {
+  const auto skip_field = [&line] {
+    const std::size_t end = line.find(": ");
+    if (end != std::string_view::npos) line.remove_prefix(end + 2);
+  };
+  skip_field();
+  if (line.starts_with("dat_ia_open")) skip_field();
+  return line.substr(0, line.find('\n'));
+}
+
 }  // namespace
 
 OpenAttempt::OpenAttempt(std::string_view name) noexcept
@@ -65,6 +76,7 @@ void OpenAttempt::note_listing_error() noexcept {
 void OpenAttempt::take_line(ErrorTrap* self, const char* line, std::size_t size) noexcept {
   const auto& attempt = static_cast<const OpenAttempt&>(*self);
   const std::string_view text(line, size);
+  note_cause(cause_in(text));
   if (!attempt.holds_back_) write_to_stderr(text);
   const std::lock_guard lock(search.mutex);
   search.has_spoken = true;

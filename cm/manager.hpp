@@ -103,6 +103,8 @@ class Manager {
   // Frees the port at once. Requests not yet taken are refused; the others are unaffected.
   virtual void stop_listening(ListenerId listener) noexcept = 0;
   virtual void resume(ListenerId listener) noexcept = 0;
+  // 0 if the manager's listeners are not TCP sockets.
+  [[nodiscard]] virtual std::uint16_t tcp_port(ListenerId /*listener*/) const { return 0; }
 
   // An RC queue pair is new, or in INIT; a UD one is up. It must live until the connection ends or
   // is closed. The port in `peer` is ignored.

@@ -30,6 +30,9 @@ class SocketManager final : public Manager, private Reactor::Client {
   ListenerId listen(Service service) override;
   void stop_listening(ListenerId listener) noexcept override;
   void resume(ListenerId listener) noexcept override;
+  [[nodiscard]] std::uint16_t tcp_port(ListenerId listener) const override {
+    return listeners_.at(listener).port;
+  }
   ConnectionId connect(QueuePair& queue_pair, const Address& peer, Service service,
                        PrivateData private_data,
                        std::optional<std::chrono::microseconds> timeout) override;

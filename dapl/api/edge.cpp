@@ -3,6 +3,7 @@
 #include <new>
 #include <system_error>
 
+#include "base/diagnostic.hpp"
 #include "base/log.hpp"
 
 namespace dapple::api {
@@ -53,6 +54,7 @@ DAT_RETURN report(std::string_view call, const std::exception& error,
     code = core::kNoMemory;
     cause = "out of memory; free some, or raise the limit (ulimit -v, or the cgroup's memory.max)";
   }
+  note_cause(cause);
   log(Topic::error, call, subject.empty() ? "" : " ", subject, ": ", cause);
   return code;
 }

@@ -39,6 +39,7 @@ DAT_RETURN extension_op(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list arguments
 DAT_RETURN datagram_extension(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list arguments);
 DAT_RETURN evd_dequeue_many(DAT_EVD_HANDLE evd, va_list arguments) noexcept;
 DAT_RETURN xrc_extension(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list arguments);
+DAT_RETURN control_extension(DAT_HANDLE handle, DAT_EXTENDED_OP op, va_list arguments);
 
 // Opens an adapter for dat_ib_open_query, which comes with a name alone.
 DAT_RETURN open_for_query(const char* name, DAT_IA_HANDLE* handle);

@@ -1,4 +1,6 @@
 // dat_extension_op: the IB extensions and Dapple's own.
+#include <dapple/control.h>
+
 #include <algorithm>
 #include <span>
 
@@ -162,6 +164,11 @@ DAT_RETURN open_query(const char* name, va_list arguments) {
     // libdat2 puts the name in place of the handle.
     case DAT_IB_OPEN_QUERY_OP: return open_query(static_cast<const char*>(handle), arguments);
     case DAT_IB_CLOSE_QUERY_OP: return close_query(handle);
+    case DAPPLE_SET_ERROR_BUFFER_OP:
+    case DAPPLE_SP_TCP_PORT_OP:
+    case DAPPLE_UD_LAST_HANDSHAKE_OP:
+    case DAPPLE_UD_CANCEL_HANDSHAKE_OP:
+    case DAPPLE_CNO_DIRECT_CREATE_OP: return control_extension(handle, op, arguments);
     case DAPPLE_SEND_IMMED_OP: return post_addressed<Opcode::send_immediate>(handle, arguments);
     case DAPPLE_INJECT_OP: return inject(handle, arguments);
     case DAPPLE_EP_QUERY_LINK_OP: return query_link(handle, arguments);

@@ -15,6 +15,11 @@ Cno::Cno(Adapter& adapter, WithDescriptor /*tag*/) : Object(adapter, kKind), bel
   slot().lock.set(*own_lock_);
 }
 
+Cno::Cno(Adapter& adapter, Direct /*tag*/)
+    : Object(adapter, kKind), bell_(std::in_place), direct_(std::in_place, bell_->descriptor()) {
+  slot().lock.set(*own_lock_);
+}
+
 Cno::~Cno() {
   const std::lock_guard guard(*own_lock_);
   dismiss_waiters();
@@ -50,7 +55,7 @@ DAT_CNO_PARAM Cno::query() const {
   const std::lock_guard guard(*own_lock_);
   if (bell_) {
     result.proxy_type = DAT_PROXY_TYPE_FD;
-    result.proxy.fd = bell_->descriptor();
+    result.proxy.fd = direct_ ? direct_->descriptor() : bell_->descriptor();
   } else if (agent_.proxy_agent_func != nullptr) {
     result.proxy_type = DAT_PROXY_TYPE_AGENT;
     result.proxy.agent = agent_;
@@ -70,6 +75,7 @@ void Cno::detach(Evd& evd) noexcept {
   evd.Link<Attached>::unlink();
   const std::lock_guard guard(*own_lock_);
   --evd_count_;
+  if (direct_) direct_->unwatch(evd);
   count_in(evd, nullptr);
   forget_trigger(evd);
   clear_bell_if_idle();
@@ -98,6 +104,19 @@ DomainSet Cno::watched_domains() const noexcept {
   DomainSet set = 0;
   adapter().domains().for_each(domains_, [&](const Domain& domain) { set |= domain.tied(); });
   return set;
+}
+
+bool Cno::borrow_worker(Evd& evd) noexcept {
+  if (!direct_ || evd.queue() == nullptr) return false;
+  Progress& progress = evd.domain()->progress();
+  const bool available = progress.can_lend();
+  {
+    const std::lock_guard guard(*own_lock_);
+    if (!available) direct_->unwatch(evd);
+    if (!available || !direct_->watch(evd, evd.domain()->worker().data_descriptor())) return false;
+  }
+  progress.lend(evd.prompt_);
+  return true;
 }
 
 void Cno::trigger(Evd& evd) noexcept {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/doorbell.hpp"
+#include "core/direct_wakeup.hpp"
 #include "core/evd.hpp"
 #include "core/object.hpp"
 #include "core/waiter.hpp"
@@ -19,8 +20,10 @@ class alignas(kCacheLine) Cno final : public Object {
   static constexpr DAT_RETURN_SUBTYPE kBadHandle = DAT_INVALID_HANDLE_CNO;
 
   struct WithDescriptor {};
+  struct Direct {};
   Cno(Adapter& adapter, DAT_OS_WAIT_PROXY_AGENT agent);
   Cno(Adapter& adapter, WithDescriptor tag);
+  Cno(Adapter& adapter, Direct tag);
   ~Cno() override;
 
   // Under the control lock.
@@ -37,6 +40,9 @@ class alignas(kCacheLine) Cno final : public Object {
   void note_domain(Evd& evd) noexcept;
 
   // Under the EVD's lock.
+  // For an EVD that is about to be enabled. True if its domain's worker is now lent to the
+  // consumer.
+  bool borrow_worker(Evd& evd) noexcept;
   void trigger(Evd& evd) noexcept;
   void withdraw(Evd& evd) noexcept;
   void note_taken(Evd& evd) noexcept;
@@ -61,6 +67,7 @@ class alignas(kCacheLine) Cno final : public Object {
 
   List<Evd, Attached> attached_;  // under the control lock
   std::optional<Doorbell> bell_;
+  std::optional<DirectWakeup> direct_;
   // An agent is set anew after each call, and telling every EVD each time would be slow. So this
   // outlasts the call, until more events than there are EVDs have been taken with no agent.
   std::atomic<bool> expects_agent_{false};

@@ -28,6 +28,7 @@ Endpoint::~Endpoint() {
   soft_watermark_ = hard_watermark_ = DAT_WATERMARK_INFINITE;
   service_->close();
   queue_pair_.reset();
+  if (backlog_ != 0) domain()->progress().set_backlog(backlog_, 0);
   count_controlled_streams(-1);
 }
 
@@ -103,6 +104,7 @@ void Endpoint::run_deferred() noexcept {
 void Endpoint::adopt(const EndpointSetup& setup, Domain* new_domain) noexcept {
   if (new_domain != domain()) {
     if (prompt_) domain()->progress().set_prompt(prompt_, false);
+    if (backlog_ != 0) domain()->progress().set_backlog(backlog_, 0);
     join(*new_domain);
   }
   set_watched(false);
@@ -110,6 +112,11 @@ void Endpoint::adopt(const EndpointSetup& setup, Domain* new_domain) noexcept {
   setup_ = setup;
   count_controlled_streams(1);
   datagram_ = setup.is_datagram();
+  if (domain() != nullptr) {
+    const bool waits = datagram_ && !setup.shared_queue;
+    domain()->progress().set_backlog(backlog_,
+                                     waits ? setup.max_receives() : Progress::kCannotWait);
+  }
   set_state(state_);
 }
 

@@ -159,6 +159,7 @@ class alignas(kCacheLine) Endpoint final : public Object, private device::QueueP
   DAT_COUNT hard_watermark_ = DAT_WATERMARK_INFINITE;
   bool watched_ = false;  // the receive EVD shows us each completion from the SRQ
   bool prompt_ = false;
+  std::uint32_t backlog_ = 0;  // as counted in the domain's Progress
 
   // For run_deferred.
   std::optional<bool> down_orderly_;

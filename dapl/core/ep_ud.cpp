@@ -7,7 +7,9 @@
 namespace dapple::core {
 namespace {
 
-constexpr cm::Ended kLocalError{.reason = cm::Ending::local_error, .private_data = {}};
+cm::Ended local_error_of(cm::ConnectionId handshake) {
+  return {.connection = handshake, .reason = cm::Ending::local_error, .private_data = {}};
+}
 
 device::SenderId to_sender_id(const DAPPLE_UD_ID& id) { return {std::to_array(id.node), id.qpn}; }
 
@@ -34,7 +36,13 @@ std::unique_ptr<Connection> UdService::prepare(cm::Role role) {
 }
 
 void UdService::begin(std::unique_ptr<Connection> handshake) noexcept {
+  last_handshake_ = handshake->id();
   handshakes_.push_back(*handshake.release());
+}
+
+void UdService::cancel(cm::ConnectionId handshake) noexcept {
+  handshakes_.remove_and_dispose_if([&](const Connection& each) { return each.id() == handshake; },
+                                    std::default_delete<Connection>());
 }
 
 void UdService::on_established(Connection& handshake, cm::Established established) noexcept {
@@ -50,7 +58,7 @@ void UdService::on_established(Connection& handshake, cm::Established establishe
         address.describe(established.path.remote.qpn, established.path.remote_address);
   } catch (const std::exception& error) {
     log(Topic::error, "making the address handle of a UD peer: ", error.what());
-    on_ended(handshake, kLocalError);
+    on_ended(handshake, local_error_of(established.connection));
     return;
   }
   const std::unique_ptr<Connection> finished(&handshake);
@@ -70,6 +78,7 @@ void UdService::on_ended(Connection& handshake, const cm::Ended& ended) noexcept
   DAT_IB_EXTENSION_EVENT_DATA extension{};
   extension.type = DAT_IB_UD_CONNECT_ERROR;
   extension.status = DAT_IB_OP_ERR;
+  extension.context.as_64 = static_cast<std::uint64_t>(ended.connection);
   if (ended.reason == cm::Ending::peer_rejected ||
       (ended.reason == cm::Ending::refused && ended.answered)) {
     number = event_number(DAT_IB_UD_CONNECTION_REJECT_EVENT);
@@ -83,7 +92,9 @@ void UdService::on_ended(Connection& handshake, const cm::Ended& ended) noexcept
 void UdService::on_down(bool /*orderly*/) noexcept {
   if (endpoint_.state_ == DAT_EP_STATE_DISCONNECTED) return;
   endpoint_.set_state(DAT_EP_STATE_DISCONNECTED);
-  while (!handshakes_.empty()) on_ended(handshakes_.front(), kLocalError);
+  while (!handshakes_.empty()) {
+    on_ended(handshakes_.front(), local_error_of(handshakes_.front().id()));
+  }
   endpoint_.adapter().post_async(DAT_ASYNC_ERROR_EP_BROKEN, endpoint_.handle(), DAT_EP_OTHER_ERROR);
 }
 

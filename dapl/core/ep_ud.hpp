@@ -35,6 +35,9 @@ class UdService final : public Service {
   // Adds to `posted`, and starts there.
   DAT_RETURN post_sends(std::span<const DAPPLE_UD_SEND> sends, std::size_t& posted) noexcept;
   void prepare_reply(const DAPPLE_UD_ID& sender);
+  // None if its requester had left before the accept.
+  [[nodiscard]] cm::ConnectionId last_handshake() const noexcept { return last_handshake_; }
+  void cancel(cm::ConnectionId handshake) noexcept;
 
   // Sets the request's destination.
   DAT_RETURN set_destination(device::Request& request, const DAT_IB_ADDR_HANDLE* address) noexcept;
@@ -93,6 +96,7 @@ class UdService final : public Service {
   std::uint32_t mtu_;
   ReplyCache replies_;
   List<Connection> handshakes_;  // owned
+  cm::ConnectionId last_handshake_ = cm::ConnectionId::none;
 };
 
 inline UdService* Endpoint::ud() const noexcept {

@@ -351,6 +351,7 @@ void Evd::resize(DAT_COUNT length) {
 
 void Evd::set_cno(Cno* cno) noexcept {
   if (cno == cno_) return;
+  if (std::exchange(borrows_worker_, false)) domain()->progress().recall();
   if (cno_ != nullptr) cno_->detach(*this);
   cno_ = cno;
   if (cno_ != nullptr) cno_->attach(*this);
@@ -359,8 +360,15 @@ void Evd::set_cno(Cno* cno) noexcept {
 }
 
 void Evd::set_enabled(bool enabled) noexcept {
+  const bool borrows = enabled && !enabled_ && cno_ != nullptr && cno_->borrow_worker(*this);
   enabled_ = enabled;
   retune();
+  if (borrows) {
+    borrows_worker_ = true;
+    domain()->worker().arm();  // if it has more work, its descriptor is readable
+  } else if (!enabled && std::exchange(borrows_worker_, false)) {
+    domain()->progress().note_borrower_awake();
+  }
   if (!enabled_ && cno_ != nullptr) cno_->withdraw(*this);
   if (size() != 0 && waiter_ == nullptr) notify();
 }

@@ -160,6 +160,7 @@ class alignas(kCacheLine) Evd final : public Object,
   bool enabled_ = true;
   bool waitable_ = true;
   bool prompt_ = false;
+  bool borrows_worker_ = false;  // since it was last enabled
   bool is_bystander_ = false;
   bool has_blocked_listener_ = false;
   bool has_listener_to_resume_ = false;

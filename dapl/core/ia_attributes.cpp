@@ -1,4 +1,5 @@
 // What dat_ia_query reports.
+#include <dapple/control.h>
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
@@ -65,6 +66,7 @@ void Adapter::name_attributes() {
       {DAT_IB_ATTR_COUNTERS, "TRUE"},
       {DAPPLE_ATTR_TRANSPORT, transport_name(device.transport)},
       {DAPPLE_ATTR_LINK_QUERY, "TRUE"},
+      {DAPPLE_ATTR_CONTROL, "TRUE"},
       {DAPPLE_ATTR_SEND_IMMED, "TRUE"},
       {DAPPLE_ATTR_INJECT, flag(device.max_inject != 0)},
       {DAPPLE_ATTR_MAX_INJECT, std::to_string(device.max_inject)},

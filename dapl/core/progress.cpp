@@ -80,14 +80,45 @@ void Progress::set_prompt(bool& is_prompt, bool wanted) noexcept {
   if (std::exchange(is_prompt, wanted) == wanted) return;
   if (wanted) {
     ++prompt_;
-    ensure_served();
+    recall();
   } else {
     --prompt_;
   }
 }
 
+void Progress::set_backlog(std::uint32_t& counted, std::uint32_t backlog) noexcept {
+  DAPPLE_ASSERT(lock_.get().is_mine());
+  backlog_ += backlog;
+  backlog_ -= std::exchange(counted, backlog);
+  if (lent_) recall();
+}
+
+bool Progress::can_lend() const noexcept {
+  DAPPLE_ASSERT(lock_.get().is_mine());
+  return prompt_ == 0 && leader_ == nullptr && followers_.empty() &&
+         worker_.keeps_datagrams(backlog_);
+}
+
+void Progress::lend(bool& is_prompt) noexcept {
+  DAPPLE_ASSERT(!is_prompt);
+  is_prompt = lent_ = true;
+  ++prompt_;
+  worker_.leave_unattended();
+  if (state_ != State::parked) kick();
+}
+
+void Progress::note_borrower_awake() noexcept {
+  if (lent_) worker_.service();
+}
+
+void Progress::recall() noexcept {
+  lent_ = false;
+  ensure_served();
+}
+
 bool Progress::take_seat(Seat& seat) noexcept {
   DAPPLE_ASSERT(lock_.get().is_mine());
+  lent_ = false;
   if (leader_ != nullptr && leader_ != &seat) {
     if (!seat.is_linked()) followers_.push_back(seat);
     return false;
@@ -113,7 +144,7 @@ void Progress::leave_seat(Seat& seat) noexcept {
 
 // A waiter for connection events needs the failed completions that would end a connection.
 bool Progress::has_duty() const noexcept {
-  return needs_progress_ || prompt_ != 0 || bystanders_.load() != 0;
+  return !lent_ && (needs_progress_ || prompt_ != 0 || bystanders_.load() != 0);
 }
 
 void Progress::kick() noexcept {
@@ -135,7 +166,10 @@ void Progress::run() noexcept {
     if (woken.by_lease) lease_.acknowledge_timer(Clock::now());
     previous = std::exchange(state_, State::working);
     if (std::exchange(kicked_, false)) thread_bell_.clear();
-    if (woken.by_control) worker_.service_control();
+    if (woken.by_control) {
+      lent_ = false;
+      worker_.service_control();
+    }
   }
 }
 
@@ -144,6 +178,7 @@ Progress::State Progress::choose_state(State previous, Woken woken) noexcept {
   lease_.update(start);
   const bool polled = check_polled();
   if (!polled) poller_.store({}, std::memory_order_relaxed);
+  if (lent_) return State::parked;
   const bool polling = polled && prompt_ == 0;
   // Ticking spares a busy leader from waking this thread each time that it leaves.
   if (leader_ != nullptr) return polling && has_duty() ? State::ticking : State::parked;

@@ -13,6 +13,11 @@
 //
 // A kick, or the worker's control descriptor, ends any sleep. A duty is a reason to serve the
 // worker though nobody asks: see has_duty.
+//
+// A worker that has only datagrams to receive can be *lent* to a consumer's event loop, which then
+// sleeps on its descriptor as a leader would. Datagrams keep until somebody looks, so the thread
+// has no duty even while that consumer is busy elsewhere, and a wake-up involves no other thread.
+// The loan ends as soon as anything else needs the worker: a waiter, a timer, a new endpoint.
 #pragma once
 
 #include <atomic>
@@ -73,6 +78,16 @@ class Progress {
   // While anybody is prompt, the worker stays armed however much the consumer polls.
   void set_prompt(bool& is_prompt, bool wanted) noexcept;
 
+  // Counts what an endpoint leaves waiting while nobody serves the worker: datagrams for this many
+  // receives, or kCannotWait.
+  static constexpr std::uint32_t kCannotWait = ~0U;
+  void set_backlog(std::uint32_t& counted, std::uint32_t backlog) noexcept;
+  [[nodiscard]] bool can_lend() const noexcept;
+  // The borrower becomes prompt, so that it is served again if the loan ends. It arms the worker.
+  void lend(bool& is_prompt) noexcept;
+  void note_borrower_awake() noexcept;
+  void recall() noexcept;
+
   // Makes the seat the leader's if no other is, and a follower's otherwise. True for the leader.
   bool take_seat(Seat& seat) noexcept;
   // If it was the leader's, a follower or the thread takes over.
@@ -112,7 +127,9 @@ class Progress {
   Seat* leader_ = nullptr;
   List<Seat> followers_;
   std::uint32_t prompt_ = 0;
+  std::uint64_t backlog_ = 0;
   State state_ = State::working;
+  bool lent_ = false;
   bool kicked_ = false;
   bool stopping_ = false;
   PollLease lease_;

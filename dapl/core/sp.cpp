@@ -33,6 +33,10 @@ ServicePoint::~ServicePoint() {
   if (reserved_ != nullptr) reserved_->set_claim(Claim::none);
 }
 
+std::uint16_t ServicePoint::tcp_port() const {
+  return adapter().cm_router().manager().tcp_port(listener_);
+}
+
 bool ServicePoint::takes(cm::QpType type) const noexcept {
   return reserved_ == nullptr || reserved_->type() == type;
 }

@@ -26,6 +26,7 @@ class ServicePoint final : public Object {
   ~ServicePoint() override;
 
   [[nodiscard]] cm::Service service() const noexcept { return service_; }
+  [[nodiscard]] std::uint16_t tcp_port() const;
   [[nodiscard]] Evd& evd() const noexcept { return *evd_; }
   // An RSP serves one request.
   [[nodiscard]] bool is_spent() const noexcept {

@@ -441,6 +441,14 @@ class Worker {
   [[nodiscard]] virtual int data_descriptor() const = 0;
   virtual bool arm() noexcept = 0;
   virtual Served service() noexcept = 0;
+
+  // Whether that many datagrams would all still be there, however long nobody served the worker.
+  [[nodiscard]] virtual bool keeps_datagrams(std::uint64_t /*count*/) const noexcept {
+    return false;
+  }
+  // Until the next service_control, nobody may poll or arm the worker. It must make the control
+  // descriptor readable for anything that cannot wait.
+  virtual void leave_unattended() noexcept {}
 };
 
 class Device {

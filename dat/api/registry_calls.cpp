@@ -1,4 +1,5 @@
 // The calls that the registry answers itself.
+#include <dapple/control.h>
 #include <dat2/dat_registry.h>
 
 #include <algorithm>
@@ -79,6 +80,11 @@ DAT_RETURN forward_extension(DAT_HANDLE handle, DAT_EXTENDED_OP operation, va_li
   if ((operation & DAT_CLOSE_EXTENSION_BASE) != 0) {
     const DAT_RETURN code = close_query(handle, operation, arguments);
     if (code != kUnknownAdapter || operation == DAT_CLOSE_EXTENSION_BASE) return code;
+  }
+  if (handle == nullptr && operation == DAPPLE_SET_ERROR_BUFFER_OP) {
+    auto* buffer = va_arg(arguments, char*);
+    set_error_buffer(buffer, va_arg(arguments, std::size_t));
+    return DAT_SUCCESS;
   }
   if (is_index(handle)) handle = adapter_pointer(handle);
   if (handle == nullptr) return failure(DAT_INVALID_HANDLE, DAT_INVALID_HANDLE1);

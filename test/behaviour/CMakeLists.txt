@@ -1,5 +1,6 @@
 dapple_suite_program(behaviour_test
-  adapters.cpp connections.cpp datagrams.cpp dispatchers.cpp errors.cpp extensions.cpp habits.cpp
+  adapters.cpp connections.cpp control.cpp
+  datagrams.cpp dispatchers.cpp errors.cpp extensions.cpp habits.cpp
   leniencies.cpp misuse.cpp ordering.cpp progress.cpp regions.cpp service_points.cpp
   shared_queues.cpp transfers.cpp windows.cpp xrc.cpp)
 target_sources(behaviour_test PRIVATE datagram_services.cpp)

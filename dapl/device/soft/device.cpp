@@ -56,6 +56,11 @@ class SoftWorker final : public Worker {
   [[nodiscard]] int data_descriptor() const override { return context_.poller.data_descriptor(); }
   bool arm() noexcept override { return context_.poller.arm(); }
   Served service() noexcept override { return context_.poller.service(); }
+  // How many a UDP socket keeps depends on their sizes, and on the host's limits.
+  [[nodiscard]] bool keeps_datagrams(std::uint64_t count) const noexcept override {
+    return count <= Inbox::kSlots && !context_.poller.expects_socket_traffic();
+  }
+  void leave_unattended() noexcept override { context_.poller.leave_unattended(); }
 
   Context& context() { return context_; }
   // Opened on first use: an adapter with connections alone needs no UDP port and no inbox.

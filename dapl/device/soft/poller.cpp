@@ -71,6 +71,15 @@ bool Poller::arm() noexcept {
     interrupt_sleep();
     return false;
   }
+  for (auto next = hot_.begin(); next != hot_.end();) {
+    Task& task = *next++;
+    if (task.rest_fully()) forget(task);
+  }
+  if (hot_.empty()) {
+    // Chores are for those who poll and never sleep, so start a whole period.
+    idle_polls_ += kIdlePollsPerChore - idle_polls_ % kIdlePollsPerChore;
+    busy_polls_ += kBusyPollsPerChore - busy_polls_ % kBusyPollsPerChore;
+  }
   schedule_sweep();
   return true;
 }
@@ -78,12 +87,15 @@ bool Poller::arm() noexcept {
 Served Poller::service() noexcept {
   if (std::exchange(armed_, false)) bell_.armed.store(0, std::memory_order_relaxed);
   if (served_ != Served::late) served_ = Served::ordinary;
-  if (sockets_ != 0 && (hot_sockets_ != sockets_ || !tries_sockets())) check_sockets();
+  // If the bell explains the wake-up, sockets that have never had traffic need no look.
+  const bool rung = live_sockets_ == 0 && !bell_.news.empty(std::memory_order_relaxed);
+  if (sockets_ != 0 && !rung && (hot_sockets_ != sockets_ || !tries_sockets())) check_sockets();
   run_tasks();
   return std::exchange(served_, Served::ordinary);
 }
 
 void Poller::service_control() noexcept {
+  unattended_ = false;
   if (dispatch(control_epoll_)) on_timer();
 }
 
@@ -182,16 +194,17 @@ void Poller::wake(Task& task) noexcept {
 void Poller::rouse(Task& task) noexcept {
   wake(task);
   if (armed_) interrupt_sleep();
+  if (unattended_) schedule_sweep();
 }
 
 void Poller::poll_again_later(Task& task) noexcept {
   wake(task);
-  if (armed_) schedule_sweep();
+  if (armed_ || unattended_) schedule_sweep();
 }
 
 void Poller::keep_polling(Task& task) noexcept {
   if (!task.hot_) wake(task);
-  if (armed_) schedule_sweep();
+  if (armed_ || unattended_) schedule_sweep();
 }
 
 void Poller::forget(Task& task) noexcept {
@@ -264,6 +277,13 @@ void Poller::sweep() noexcept {
 
 void Poller::watch_socket(int descriptor, Watcher& watcher, bool expects_traffic) {
   add_watch(data_epoll_, descriptor, EPOLLIN, &watcher);
+  // The domain's thread hears of its first traffic, so wake-ups need not look for that.
+  if (!expects_traffic &&
+      !change_watch(control_epoll_, EPOLL_CTL_ADD, descriptor, EPOLLIN | EPOLLONESHOT, &watcher)) {
+    const int error = errno;
+    change_watch(data_epoll_, EPOLL_CTL_DEL, descriptor, 0, nullptr);
+    throw system_failure("watching a descriptor", error);
+  }
   ++sockets_;
   if (expects_traffic) ++live_sockets_;
 }
@@ -276,6 +296,7 @@ void Poller::watch_for_room(int descriptor, Watcher& watcher, bool wanted) noexc
 void Poller::unwatch_socket(int descriptor, bool expected_traffic) noexcept {
   change_watch(data_epoll_, EPOLL_CTL_DEL, descriptor, 0, nullptr);
   --sockets_;
+  unwatch_end(descriptor);
   if (expected_traffic) --live_sockets_;
 }
 

@@ -5,7 +5,8 @@
 //
 // A peer publishes and then reads our "ring me" flag with no fence between, to keep its sends fast.
 // It can thus miss a flag raised at that very moment. We make up for it by polling a task for at
-// least one more sweep after raising its flag, from a timer if we are asleep.
+// least one more sweep after raising its flag, from a timer if we are asleep. A task whose peers do
+// have a fence there can rest fully instead, and then a wake-up leaves no timer behind.
 #pragma once
 
 #include <boost/intrusive/list.hpp>
@@ -46,6 +47,8 @@ class alignas(kCacheLine) Task : public boost::intrusive::list_base_hook<AutoHoo
   virtual bool progress() noexcept = 0;
   // Sends what was held back, and arranges to be woken.
   virtual void rest() noexcept = 0;
+  // rest(), and whether it is certain to be woken for any further work, and has nothing to trim.
+  virtual bool rest_fully() noexcept { return false; }
   // Gives memory back after a long rest.
   virtual void trim() noexcept {}
   // See Poller::set_alarm and set_backstop.
@@ -86,6 +89,7 @@ class Poller {
   bool arm() noexcept;
   Served service() noexcept;
   void service_control() noexcept;
+  void leave_unattended() noexcept { unattended_ = true; }
 
   // Peers wake the task by ringing this index.
   void enrol(std::uint32_t index, Task& task);
@@ -135,6 +139,7 @@ class Poller {
   void watch_for_room(int descriptor, Watcher& watcher, bool wanted) noexcept;
   void unwatch_socket(int descriptor, bool expected_traffic = true) noexcept;
   void expect_traffic() noexcept { ++live_sockets_; }
+  [[nodiscard]] bool expects_socket_traffic() const { return live_sockets_ != 0; }
   void set_reads_socket(Task& task, bool reads) noexcept;
   [[nodiscard]] bool tries_sockets() const { return hot_sockets_ <= kMaxTriedSockets; }
 
@@ -192,6 +197,7 @@ class Poller {
 
   bool armed_ = false;
   bool interrupted_ = false;
+  bool unattended_ = false;  // see Worker::leave_unattended
   std::uint32_t sleeps_ = 0;
   Served served_ = Served::ordinary;
   std::uint32_t idle_polls_ = 0;

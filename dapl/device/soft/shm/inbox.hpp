@@ -20,7 +20,7 @@ namespace dapple::device::soft {
   std::atomic<Inbox::Claim>& claim = inbox.claims[position % Inbox::kSlots];
   Inbox::Claim last = claim.load(std::memory_order_relaxed);
   return last.laps == Inbox::lap_of(position) &&
-         claim.compare_exchange_strong(last, {last.laps + 1, writer}, std::memory_order_relaxed);
+         claim.compare_exchange_strong(last, {last.laps + 1, writer});
 }
 
 // Claims the first usable position from `position` on. Empty if the inbox is full.
@@ -61,7 +61,8 @@ template <typename Fill>
   slot.tag.store(position + 1, std::memory_order_release);
   // For a stream.
   prefetch_for_write(&inbox.slots[(position + 4) % Inbox::kSlots]);
-  to.ring_if(inbox.resting, inbox.bell_address);
+  // The order of the claim and this is what lets the reader rest fully.
+  to.ring_if<std::memory_order_seq_cst>(inbox.resting, inbox.bell_address);
   return true;
 }
 

@@ -46,8 +46,9 @@ class ShmPeer final : Watcher, public boost::intrusive::list_base_hook<AutoHook>
   // The same, but only a peer that is polling will notice.
   void mark(std::uint32_t address) const noexcept;
   // ring(), if the peer has raised this flag to ask for it. See raise_flag.
+  template <std::memory_order kOrder = std::memory_order_relaxed>
   void ring_if(std::atomic<std::uint32_t>& resting, std::uint32_t address) const noexcept {
-    std::uint32_t request = resting.load(std::memory_order_relaxed);
+    std::uint32_t request = resting.load(kOrder);
     if (request == 0) [[likely]] {
       return;
     }

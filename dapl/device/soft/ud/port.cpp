@@ -107,6 +107,15 @@ void DatagramPort::rest() noexcept {
   raise_flag(inbox_.resting, rests_);
 }
 
+// A writer claims its position and then reads our flag, and we do the reverse. So if the next
+// position is unclaimed, whoever claims it will see the flag.
+bool DatagramPort::rest_fully() noexcept {
+  if (overflows() || !blocked_.empty() || !held_.empty()) return false;
+  if (context_.tcp_only) return true;
+  rest();
+  return inbox_.claims[taken_ % Inbox::kSlots].load().laps == Inbox::lap_of(taken_);
+}
+
 bool DatagramPort::read_inbox() noexcept {
   if (polls_until_gap_check_ == 0 || !held_.empty()) [[unlikely]] {
     return read_past_gaps();

@@ -44,6 +44,7 @@ class DatagramPort final : public Task {
 
   bool progress() noexcept override;
   void rest() noexcept override;
+  bool rest_fully() noexcept override;
 
  private:
   static constexpr unsigned kSlotsPerPoll = 32;
