@@ -1,4 +1,4 @@
-foreach(name send_datagram datagram_echo rdma_client http)
+foreach(name send_datagram key_value multicast rdma_client http)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE dat2 Boost::headers Threads::Threads)
   # Optimising Asio and Beast takes minutes, and nothing here is timed.

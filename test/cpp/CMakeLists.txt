@@ -21,16 +21,19 @@ if(DAPPLE_SANITIZE)
 endif()
 
 set(output_send_datagram "^hello\n$")
-set(output_datagram_echo "^one\ntwo\nthree\n$")
 set(output_rdma_client "^read back: left by RDMA\nthe counter was 42\n$")
 set(output_http "^200 you asked for /first\n200 you asked for /last\n$")
+set(datagram_examples "${CMAKE_CURRENT_SOURCE_DIR}/test_examples.py"
+  $<TARGET_FILE:example_key_value> $<TARGET_FILE:example_multicast>)
 
 foreach(link shm tcp)
   set(device "DAPL_DEVICE=${link_${link}}")
   add_test(NAME cpp-${link} COMMAND cpp_tests)
   set_tests_properties(cpp-${link} PROPERTIES
     ENVIRONMENT "${device};${sizes}" LABELS sanitize TIMEOUT 600)
-  foreach(example send_datagram datagram_echo rdma_client http)
+  add_test(NAME cpp-datagram-examples-${link} COMMAND ${datagram_examples})
+  set_tests_properties(cpp-datagram-examples-${link} PROPERTIES ENVIRONMENT "${device}" TIMEOUT 300)
+  foreach(example send_datagram rdma_client http)
     add_test(NAME cpp-example-${example}-${link}
       COMMAND "${expect_output}" 0 "${output_${example}}" $<TARGET_FILE:example_${example}>)
     set_tests_properties(cpp-example-${example}-${link} PROPERTIES
@@ -38,12 +41,21 @@ foreach(link shm tcp)
   endforeach()
 endforeach()
 
+# The exception carries the cause that the provider gave.
+add_test(NAME cpp-open-failure COMMAND "${expect_output}" 1
+  "\nkey_value: cannot open device 'soft 1 netdev=absent0': [^:]*absent0"
+  $<TARGET_FILE:example_key_value> serve 0)
+set_tests_properties(cpp-open-failure PROPERTIES
+  ENVIRONMENT "DAPL_DEVICE=soft 1 netdev=absent0" TIMEOUT 60)
+
 add_test(NAME cpp-bench COMMAND cpp_bench --quick)
 set_tests_properties(cpp-bench PROPERTIES ENVIRONMENT "DAPL_DEVICE=${link_shm}" TIMEOUT 300)
 
 foreach(device rxe0 siw0)
   dapple_guest_test(NAME cpp-${device} ENVIRONMENT "DAPL_DEVICE=${device} 1" ${small}
                     COMMAND cpp_tests)
+  dapple_guest_test(NAME cpp-datagram-examples-${device} ENVIRONMENT "DAPL_DEVICE=${device} 1"
+                    COMMAND ${datagram_examples})
 endforeach()
 dapple_guest_test(NAME cpp-beside-rstream ENVIRONMENT ROUNDS=1
   COMMAND "${PROJECT_SOURCE_DIR}/tools/bench/beside-rstream"

@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <array>
+#include <boost/asio/co_spawn.hpp>
 #include <boost/asio/deferred.hpp>
+#include <boost/asio/detached.hpp>
+#include <boost/asio/experimental/awaitable_operators.hpp>
 #include <boost/asio/use_future.hpp>
 #include <cstring>
 #include <deque>
@@ -175,16 +178,177 @@ BOOST_FIXTURE_TEST_CASE(closing_ends_both_sides_and_they_connect_again, Connecte
   BOOST_TEST(client.write(local, remote.remote()) == local.size());
 }
 
-BOOST_FIXTURE_TEST_CASE(only_terminal_cancellation_ends_a_posted_receive, Connected) {
-  Outcome received;
-  client.async_receive(local, received.handler());
-  received.signal.emit(asio::cancellation_type::total);
+BOOST_FIXTURE_TEST_CASE(only_terminal_cancellation_ends_a_posted_send, Connected) {
+  client.write(local, remote.remote());
+  Outcome sent;
+  client.async_send(local, sent.handler());
+  sent.signal.emit(asio::cancellation_type::total);
   run_briefly();
-  BOOST_TEST(received.calls == 0);
-  received.signal.emit(asio::cancellation_type::terminal);
+  BOOST_TEST(sent.calls == 0);
+  sent.signal.emit(asio::cancellation_type::terminal);
   run();
-  CHECK_ERROR(received.error, asio::error::operation_aborted);
+  CHECK_ERROR(sent.error, asio::error::operation_aborted);
   BOOST_TEST(!client.is_open());
+}
+
+BOOST_FIXTURE_TEST_CASE(cancelled_receives_lose_no_message_and_touch_no_memory, Connected) {
+  constexpr std::size_t kSize = 100'000;
+  const Buffer inbox(near, 3 * kSize);
+  const Buffer outbox(far, kSize);
+  std::array<Outcome<>, 3> received;
+  for (std::size_t i = 0; i < 2; ++i) {
+    client.async_receive(inbox.bytes().subspan(i * kSize, kSize), received[i].handler());
+  }
+  // With no signal of its own it would land in place, were it not behind the others.
+  client.async_receive(inbox.bytes().last(kSize), Outcome<>::Handler{&received[2]});
+  received[0].signal.emit(asio::cancellation_type::terminal);
+  for (std::size_t i = 1; i <= 3; ++i) {
+    std::ranges::fill(outbox, static_cast<std::byte>(i));
+    server.send(outbox.bytes().first(kSize - i));
+  }
+  run();
+  CHECK_ERROR(received[0].error, asio::error::operation_aborted);
+  for (std::size_t i = 0; i < 3; ++i) {
+    BOOST_TEST(received[i].value == (i == 0 ? 0 : kSize - i));
+    BOOST_TEST(std::to_integer<std::size_t>(inbox.data()[i * kSize]) == i);
+  }
+
+  // The third is kept, though the connection ends.
+  server.close();
+  client.wait_for_disconnect();
+  BOOST_TEST(client.receive(inbox) == kSize - 3);
+  BOOST_TEST((inbox.data()[0] == std::byte{3}));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_receive_times_out_and_the_connection_lives, Connected) {
+  error_code error;
+  for (const auto timeout : {0ms, 5ms}) {
+    client.receive(local.bytes().first(8), timeout, error);
+    CHECK_ERROR(error, asio::error::timed_out);
+  }
+  Outcome cancelled;
+  client.async_receive(local, Outcome<>::Handler{&cancelled});
+  client.cancel();
+
+  std::vector<std::size_t> winners;
+  const auto race = [&](std::chrono::milliseconds limit) -> asio::awaitable<void> {
+    using namespace asio::experimental::awaitable_operators;
+    asio::steady_timer timer(io, limit);
+    const auto result = co_await (client.async_receive(local, asio::use_awaitable) ||
+                                  timer.async_wait(asio::use_awaitable));
+    winners.push_back(result.index());
+  };
+  asio::co_spawn(io, race(5ms), asio::detached);
+  run();
+  CHECK_ERROR(cancelled.error, asio::error::operation_aborted);
+  BOOST_TEST(client.is_open());
+
+  std::ranges::copy(random_bytes(remote.size()), remote.begin());
+  server.send(remote);
+  asio::co_spawn(io, race(60s), asio::detached);
+  run();
+  BOOST_TEST((winners == std::vector<std::size_t>{1, 0}));
+  BOOST_TEST(std::ranges::equal(local, remote));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_message_too_long_for_its_receive_ends_the_connection, Connected) {
+  Outcome sent;
+  server.async_send(remote.bytes().first(9), sent.handler());
+  run_briefly();
+  error_code error;
+  client.receive(local.bytes().first(8), error);
+  CHECK_ERROR(error, errc::message_size);
+  server.wait_for_disconnect(60s);
+  run();
+}
+
+BOOST_FIXTURE_TEST_CASE(immediate_data_comes_with_sends_and_writes_which_are_counted, Connected) {
+  std::ranges::copy(random_bytes(local.size()), local.begin());
+  const Buffer inbox(far, 16);
+  std::array<Outcome<Message>, 3> received;
+  for (auto& one : received) server.async_receive_message(inbox, one.handler());
+  Outcome written;
+  client.async_write(local.bytes().first(100), remote.remote(), 0xfedc'ba98, written.handler());
+  client.send(local.bytes().first(5), 0);
+  client.send(local.bytes().first(6));
+  run();
+  BOOST_TEST(written.value == 100U);
+  BOOST_TEST(std::memcmp(local.data(), remote.data(), 100) == 0);
+  const auto is = [](const Message& got, std::size_t size, std::size_t length,
+                     std::optional<std::uint32_t> immediate) {
+    return got.size == size && got.written == length && got.immediate == immediate;
+  };
+  BOOST_TEST(is(received[0].value, 0, 100, 0xfedc'ba98));
+  BOOST_TEST(is(received[1].value, 5, 0, 0));
+  BOOST_TEST(is(received[2].value, 6, 0, std::nullopt));
+
+  client.read(local.bytes().first(7), remote.remote());
+  const ConnectionCounters ours = client.counters();
+  BOOST_TEST((ours.sends == 2 && ours.bytes_sent == 11 && ours.receives == 0));
+  BOOST_TEST((ours.writes == 1 && ours.bytes_written == 100));
+  BOOST_TEST((ours.reads == 1 && ours.bytes_read == 7));
+  BOOST_TEST((server.counters().receives == 3 && server.counters().bytes_received == 11));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_disconnect_can_be_awaited_or_seen, Connected) {
+  DAT_EP_PARAM parameters{};
+  BOOST_TEST(dat_ep_query(client.native_handle(), DAT_EP_FIELD_ALL, &parameters) == DAT_SUCCESS);
+  BOOST_TEST(parameters.ep_state == DAT_EP_STATE_CONNECTED);
+  BOOST_TEST((client.link().kind == LinkInfo::Kind::verbs) ==
+             (near.attribute(DAPPLE_ATTR_TRANSPORT) != "soft"));
+  error_code error;
+  client.wait_for_disconnect(1ms, error);
+  CHECK_ERROR(error, asio::error::timed_out);
+  Connection(near).wait_for_disconnect(error);
+  CHECK_ERROR(error, asio::error::not_connected);
+
+  Outcome ended;
+  client.async_wait_for_disconnect(ended.handler());
+  client.write(local, remote.remote());
+  run_briefly();
+  BOOST_TEST(ended.calls == 0);
+  server.close();
+  run();
+  BOOST_TEST((ended.calls == 1 && !ended.error && !client.is_open()));
+  BOOST_TEST(server.native_handle() == nullptr);
+
+  connect();
+  server.close();
+  await([&] { return !client.is_open(); });
+}
+
+BOOST_FIXTURE_TEST_CASE(a_request_can_be_inspected_and_then_rejected_or_accepted, TwoAdapters) {
+  Listener listener(far);
+  Connection client(near);
+  Connection server;
+  error_code error;
+  BOOST_TEST(!listener.next_request(1ms, error));
+  CHECK_ERROR(error, asio::error::timed_out);
+  for (const std::string_view answer : {"full", "", "welcome"}) {
+    Outcome connected;
+    Outcome<ConnectionRequest> asked;
+    client.async_connect(listener.local_endpoint(), bytes_of("token"), connected.handler());
+    listener.async_next_request(asked.handler());
+    run_until([&] { return asked.calls == 1; });
+    ConnectionRequest& request = asked.value;
+    BOOST_TEST(text_of(request.data()) == "token");
+    BOOST_TEST((request.remote_endpoint().address() == near.address()));
+    request.reject(random_bytes(257), error);
+    CHECK_ERROR(error, asio::error::message_size);
+    if (answer == "welcome") {
+      request.accept(server, bytes_of(answer));
+    } else if (answer == "full") {
+      request.reject(bytes_of(answer));
+    } else {
+      request = {};
+    }
+    BOOST_TEST(!request);
+    run();
+    CHECK_ERROR(connected.error,
+                answer == "welcome" ? error_code() : asio::error::connection_refused);
+    BOOST_TEST(text_of(client.peer_data()) == answer);
+  }
+  BOOST_TEST((client.is_open() && server.is_open()));
 }
 
 BOOST_FIXTURE_TEST_CASE(a_receive_whose_buffer_goes_before_the_connect_fails_alone, Connected) {
@@ -295,11 +459,39 @@ BOOST_AUTO_TEST_CASE(objects_and_their_context_may_be_destroyed_in_any_order) {
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(exceptions_say_what_failed_and_why, TwoAdapters) {
+  const auto text = [](const std::function<void()>& action) -> std::string {
+    try {
+      action();
+    } catch (const boost::system::system_error& failure) {
+      return failure.what();
+    }
+    return "no exception";
+  };
+  Listener listener(far);
+  const Endpoint where = listener.local_endpoint();
+  BOOST_TEST(listener.tcp_port() == where.qualifier() + 1000);
+  BOOST_TEST(text([&] { const Listener second(near, where.qualifier()); })
+                 .starts_with("cannot listen on qualifier " + std::to_string(where.qualifier()) +
+                              ": something else listens"));
+  listener.close();
+  BOOST_TEST(text([&] { Connection(near).connect(where); }) ==
+             "cannot connect to " + to_string(where) + ": nobody listens there, or it refused");
+
+  // These are the provider's words.
+  const std::string unmapped =
+      text([&] { const Buffer buffer(near, std::span(reinterpret_cast<std::byte*>(4096), 4096)); });
+  BOOST_TEST((unmapped.starts_with("cannot register memory: ") &&
+              unmapped.find("DAT_") == std::string::npos),
+             unmapped);
+}
+
 BOOST_AUTO_TEST_CASE(error_codes_have_words) {
   BOOST_TEST(error_code(Errc::unknown_peer).message() == "the peer is not in the address table");
   const error_code in_use(static_cast<int>(DAT_CLASS_ERROR | DAT_RETURN{DAT_CONN_QUAL_IN_USE}),
                           dat_category());
-  BOOST_TEST(in_use.message() == "DAT_CONN_QUAL_IN_USE");
+  BOOST_TEST(in_use.message() ==
+             "something else listens on that qualifier or its TCP port (DAT_CONN_QUAL_IN_USE)");
   CHECK_ERROR(error_code(DAT_DTO_ERR_LOCAL_LENGTH, transfer_category()), errc::message_size);
 }
 

@@ -16,6 +16,7 @@
 #include <optional>
 #include <random>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "support/process.hpp"
@@ -53,6 +54,15 @@ inline std::span<const std::byte> bytes_of(std::string_view text) {
 
 inline std::string text_of(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+// For a condition that changes while no context runs.
+inline void await(const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + 60s;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) BOOST_FAIL("it did not happen");
+    std::this_thread::sleep_for(1ms);
+  }
 }
 
 // What a handler was called with. One handler type for all keeps the tests quick to compile.

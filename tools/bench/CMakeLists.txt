@@ -4,7 +4,7 @@ add_executable(bare_limits bare_limits.cpp)
 target_link_libraries(bare_limits PRIVATE tool_support)
 dapple_strict(bare_limits)
 
-add_executable(cpp_bench cpp_bench.cpp cpp_bench_raw.cpp)
+add_executable(cpp_bench cpp_bench.cpp cpp_bench_raw.cpp system_calls.cpp)
 target_link_libraries(cpp_bench PRIVATE dat2 Boost::headers Threads::Threads)
 dapple_strict(cpp_bench)
 

@@ -19,6 +19,8 @@
 #include <string_view>
 #include <vector>
 
+#include "cpp_bench_echo.hpp"
+
 namespace dapple::bench {
 namespace {
 
@@ -193,6 +195,12 @@ struct Row {
 
 constexpr Row kRows[] = {
     {"datagram_latency_us", datagram_latency, raw_datagram_latency, 200'000},
+    {"echo_round_trip_us", sparse_echo<DappleEcho, EchoFigure::round_trip>,
+     sparse_echo<UdpEcho, EchoFigure::round_trip>, 300},
+    {"echo_context_switches", sparse_echo<DappleEcho, EchoFigure::context_switches>,
+     sparse_echo<UdpEcho, EchoFigure::context_switches>, 300},
+    {"echo_system_calls", sparse_echo<DappleEcho, EchoFigure::system_calls>,
+     sparse_echo<UdpEcho, EchoFigure::system_calls>, 300},
     {"stream_latency_us", stream_latency<Stream, Style::blocking>,
      stream_latency<tcp::socket, Style::blocking>, 20'000},
     {"stream_async_latency_us", stream_latency<Stream, Style::async>,
@@ -249,6 +257,10 @@ void report(const Row& row, bool quick, bool once) {
   for (int round = 0; round < (quick || once ? 1 : 7); ++round) {
     ours.push_back(measure(row.ours, count));
     other.push_back(measure(row.other, count));
+    if (std::isnan(ours.back())) {
+      std::fprintf(stderr, "cpp_bench: %s needs ptrace, which is forbidden\n", row.name.data());
+      return;
+    }
   }
   std::printf("%s %.4g %.4g\n", row.name.data(), median(ours), median(other));
   std::fflush(stdout);
@@ -259,6 +271,8 @@ constexpr const char* kUsage = R"(usage: cpp_bench [--quick | --once] [PREFIX]
 Prints `name ours other` for each row whose name starts with PREFIX: the medians of seven rounds
 in which the two take turns. The other is raw DAT for datagrams (8 bytes, polling), and Asio's TCP
 socket on loopback for streams (64-byte messages, 1 MiB blocks). Latency is one way.
+The echo rows set an asynchronous server, with a request every millisecond, beside one on Asio's
+UDP socket: the median round trip, and what all the server's threads use for each request.
 thread_rate sets two threads beside one, on one adapter; each drives both ends of its own stream.
 --once makes one round, and --quick one a hundredth as long. DAPL_DEVICE chooses the device.
 )";

@@ -4,69 +4,20 @@
 #include <boost/asio/buffer.hpp>
 #include <cstddef>
 #include <cstdint>
-#include <dapple/detail/adapter.hpp>
+#include <dapple/adapter.hpp>
+#include <dapple/address_table.hpp>
+#include <dapple/datagram_types.hpp>
 #include <dapple/detail/datagram_state.hpp>
-#include <dapple/detail/endpoint.hpp>
-#include <dapple/detail/error.hpp>
 #include <dapple/detail/handle.hpp>
-#include <dapple/detail/peer.hpp>
+#include <dapple/endpoint.hpp>
+#include <dapple/error.hpp>
+#include <dapple/peer.hpp>
+#include <dapple/timeout.hpp>
 #include <optional>
+#include <span>
 #include <utility>
 
 namespace dapple {
-
-// The peers that one socket can send to.
-class AddressTable {
-  using State = detail::DatagramState;
-
- public:
-  // Enters a peer from its DatagramSocket::address, with no handshake. The peer is not told.
-  Peer insert(const DatagramAddress& address, OnError on_error = {}) {
-    boost::system::error_code error;
-    const Peer peer = handle_.locked([&](State& state) { return state.insert(address, error); });
-    on_error.report(error, "insert");
-    return peer;
-  }
-
-  // Enters a peer that listens, by a handshake that also enters this socket in the peer's table.
-  Peer insert(const Endpoint& endpoint, OnError on_error = {}) {
-    return handle_.run<Peer>(detail::Lane::control, detail::InsertStep{endpoint}, on_error,
-                             "insert");
-  }
-
-  // void(error_code, Peer)
-  template <class Token = detail::DefaultToken>
-  auto async_insert(const Endpoint& endpoint, Token&& token = {}) {
-    return handle_.async_run<Peer>(detail::Lane::control, detail::InsertStep{endpoint},
-                                   std::forward<Token>(token));
-  }
-
-  // Returns whether the peer was there.
-  bool remove(const Peer& peer) {
-    return handle_.locked([&](State& state) { return state.remove(peer); });
-  }
-
-  [[nodiscard]] bool contains(const Peer& peer) const {
-    return handle_.locked([&](const State& state) { return state.contains(peer); });
-  }
-
-  // Gives nothing for an unknown peer, or for one written in plain DAT that came by a handshake.
-  [[nodiscard]] std::optional<DatagramAddress> lookup(const Peer& peer) const {
-    return handle_.locked([&](const State& state) { return state.lookup(peer); });
-  }
-
-  [[nodiscard]] std::size_t size() const { return handle_.locked(&State::size); }
-
- private:
-  friend class DatagramSocket;
-
-  AddressTable() = default;
-  AddressTable(AddressTable&&) noexcept = default;
-  AddressTable& operator=(AddressTable&&) noexcept = default;
-  ~AddressTable() = default;
-
-  detail::Handle<State> handle_;
-};
 
 // Buffers are Asio's, singly or in sequences, over any memory.
 class DatagramSocket {
@@ -81,7 +32,7 @@ class DatagramSocket {
   // The socket keeps at least `capacity` datagrams that have not been received; more may be lost.
   explicit DatagramSocket(const AdapterRef& adapter, std::size_t capacity = 256) {
     peers_.handle_ = Handle(adapter);
-    handle().locked([&](State& state) { state.open(capacity); });
+    handle().set_up([&](State& state) { state.open(capacity); });
   }
 
   [[nodiscard]] executor_type get_executor() const noexcept { return handle().executor(); }
@@ -95,9 +46,36 @@ class DatagramSocket {
   [[nodiscard]] std::size_t max_inject() const { return handle().locked(&State::max_inject); }
 
   // Lets others insert this socket by host and qualifier, and gives the two. Handshakes are
-  // answered while any operation on the adapter waits or polls.
+  // answered while any operation on the adapter waits or polls, and as this socket sends.
   Endpoint listen(Qualifier qualifier = 0) {
-    return handle().locked([&](State& state) { return state.listen(qualifier); });
+    return handle().set_up([&](State& state) { return state.listen(qualifier); });
+  }
+  // The port that the qualifier gave, which is what a firewall must let in; 0 before listen.
+  [[nodiscard]] std::uint16_t tcp_port() const { return handle().locked(&State::tcp_port); }
+
+  // From the return of join, the socket receives what is sent to the group, by itself too.
+  void join(const Group& group, OnError on_error = {}) {
+    handle().set_up([&](State& state) {
+      on_error.report(state.join(group), ("join " + to_string(group)).c_str());
+    });
+  }
+  void leave(const Group& group, OnError on_error = {}) {
+    handle().set_up([&](State& state) {
+      on_error.report(state.leave(group), ("leave " + to_string(group)).c_str());
+    });
+  }
+
+  [[nodiscard]] Drops drops() const { return handle().polled(&State::drops); }
+
+  // The largest payload that gets there without IP fragments, as far as this host knows.
+  [[nodiscard]] std::size_t path_payload(const Destination& to, OnError on_error = {}) {
+    return handle().run<std::size_t>(detail::Lane::control, detail::PathStep{to}, on_error,
+                                     "find the path's payload");
+  }
+
+  // For queries: the endpoint's work and events belong to this object. Null once it is closed.
+  [[nodiscard]] DAT_EP_HANDLE native_handle() const {
+    return handle() ? handle().locked(&State::native_handle) : nullptr;
   }
 
   void cancel() { handle().cancel(); }
@@ -105,50 +83,73 @@ class DatagramSocket {
 
   // Sends the buffers as one datagram, and completes once they may be used again.
   template <class Buffers>
-  std::size_t send_to(const Buffers& buffers, const Peer& peer,
+  std::size_t send_to(const Buffers& buffers, const Destination& to,
                       std::optional<std::uint32_t> immediate, OnError on_error = {}) {
-    return handle().run<std::size_t>(detail::Lane::output,
-                                     detail::SendStep<const Buffers&>{buffers, peer, immediate},
-                                     on_error, "send_to");
+    return handle().run<std::size_t>(detail::lane_for(to),
+                                     detail::SendStep<const Buffers&>{buffers, to, immediate},
+                                     on_error, "send a datagram");
   }
   template <class Buffers>
-  std::size_t send_to(const Buffers& buffers, const Peer& peer, OnError on_error = {}) {
-    return send_to(buffers, peer, std::nullopt, on_error);
+  std::size_t send_to(const Buffers& buffers, const Destination& to, OnError on_error = {}) {
+    return send_to(buffers, to, std::nullopt, on_error);
   }
 
   // void(error_code, std::size_t)
   template <class Buffers, detail::TokenFor<std::size_t> Token = detail::DefaultToken>
-  auto async_send_to(const Buffers& buffers, const Peer& peer,
+  auto async_send_to(const Buffers& buffers, const Destination& to,
                      std::optional<std::uint32_t> immediate, Token&& token = {}) {
-    return handle().async_run<std::size_t>(detail::Lane::output,
-                                           detail::SendStep<Buffers>{buffers, peer, immediate},
+    return handle().async_run<std::size_t>(detail::lane_for(to),
+                                           detail::SendStep<Buffers>{buffers, to, immediate},
                                            std::forward<Token>(token));
   }
   template <class Buffers, detail::TokenFor<std::size_t> Token = detail::DefaultToken>
-  auto async_send_to(const Buffers& buffers, const Peer& peer, Token&& token = {}) {
-    return async_send_to(buffers, peer, std::nullopt, std::forward<Token>(token));
+  auto async_send_to(const Buffers& buffers, const Destination& to, Token&& token = {}) {
+    return async_send_to(buffers, to, std::nullopt, std::forward<Token>(token));
+  }
+
+  // Sends them in order, and gives how many it sent: all, or those before the first that fails.
+  std::size_t send_many(std::span<const OutgoingDatagram> datagrams, OnError on_error = {}) {
+    return handle().run<std::size_t>(detail::Lane::output, detail::SendManyStep{datagrams},
+                                     on_error, "send a datagram");
+  }
+  // void(error_code, std::size_t)
+  template <class Token = detail::DefaultToken>
+  auto async_send_many(std::span<const OutgoingDatagram> datagrams, Token&& token = {}) {
+    return handle().async_run<std::size_t>(detail::Lane::output, detail::SendManyStep{datagrams},
+                                           std::forward<Token>(token));
   }
 
   // Sends a small datagram by the shortest path, and never waits. It returns false, having sent
-  // nothing, if the adapter's queue is full or there is an error.
-  [[nodiscard]] bool inject(boost::asio::const_buffer payload, const Peer& peer,
+  // nothing, if the adapter's queue is full, an endpoint has yet to answer, or there is an error.
+  [[nodiscard]] bool inject(boost::asio::const_buffer payload, const Destination& to,
                             std::optional<std::uint32_t> immediate, OnError on_error = {}) {
     boost::system::error_code error;
-    const bool sent = handle().locked(
-        [&](State& state) { return state.inject(payload, peer, immediate, error); });
-    on_error.report(error, "inject");
+    const bool sent = handle().locked([&](State& state) {
+      const bool left = state.inject(payload, to, immediate, error);
+      if (left) {
+        handle().engine()->attend_to(state);
+      } else {
+        handle().engine()->poll();  // it may be an event that makes room
+      }
+      return left;
+    });
+    on_error.report(error, "inject a datagram");
     return sent;
   }
-  [[nodiscard]] bool inject(boost::asio::const_buffer payload, const Peer& peer,
+  [[nodiscard]] bool inject(boost::asio::const_buffer payload, const Destination& to,
                             OnError on_error = {}) {
-    return inject(payload, peer, std::nullopt, on_error);
+    return inject(payload, to, std::nullopt, on_error);
   }
 
   // Receives one datagram. If it does not fit, its start is stored and the error is message_size.
   template <class Buffers>
-  Datagram receive(const Buffers& buffers, OnError on_error = {}) {
+  Datagram receive(const Buffers& buffers, Timeout timeout, OnError on_error = {}) {
     return handle().run<Datagram>(detail::Lane::input, detail::ReceiveStep<const Buffers&>{buffers},
-                                  on_error, "receive");
+                                  on_error, "receive a datagram", timeout);
+  }
+  template <class Buffers>
+  Datagram receive(const Buffers& buffers, OnError on_error = {}) {
+    return receive(buffers, Timeout::never(), on_error);
   }
 
   // void(error_code, Datagram)
@@ -156,6 +157,23 @@ class DatagramSocket {
   auto async_receive(const Buffers& buffers, Token&& token = {}) {
     return handle().async_run<Datagram>(detail::Lane::input, detail::ReceiveStep<Buffers>{buffers},
                                         std::forward<Token>(token));
+  }
+
+  // Waits for one datagram, takes as many more as have come and fit, and gives their number.
+  std::size_t receive_many(std::span<IncomingDatagram> datagrams, Timeout timeout,
+                           OnError on_error = {}) {
+    handle().polled([](const State& /*state*/) {});
+    return handle().run<std::size_t>(detail::Lane::input, detail::ReceiveManyStep{datagrams},
+                                     on_error, "receive a datagram", timeout);
+  }
+  std::size_t receive_many(std::span<IncomingDatagram> datagrams, OnError on_error = {}) {
+    return receive_many(datagrams, Timeout::never(), on_error);
+  }
+  // void(error_code, std::size_t)
+  template <class Token = detail::DefaultToken>
+  auto async_receive_many(std::span<IncomingDatagram> datagrams, Token&& token = {}) {
+    return handle().async_run<std::size_t>(detail::Lane::input, detail::ReceiveManyStep{datagrams},
+                                           std::forward<Token>(token));
   }
 
   // Polls: as receive, but gives nothing if no datagram has come.
@@ -172,7 +190,7 @@ class DatagramSocket {
       state.receive(buffers, error, datagram.emplace());
     });
     if (error && error != boost::asio::error::message_size) datagram.reset();
-    on_error.report(error, "try_receive");
+    on_error.report(error, "receive a datagram");
     return datagram;
   }
 

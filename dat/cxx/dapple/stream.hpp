@@ -5,57 +5,26 @@
 #include <boost/asio/socket_base.hpp>
 #include <boost/beast/core/role.hpp>
 #include <cstddef>
+#include <dapple/adapter.hpp>
 #include <dapple/detail/acceptor_state.hpp>
-#include <dapple/detail/adapter.hpp>
-#include <dapple/detail/endpoint.hpp>
-#include <dapple/detail/error.hpp>
 #include <dapple/detail/handle.hpp>
 #include <dapple/detail/stream_state.hpp>
+#include <dapple/endpoint.hpp>
+#include <dapple/error.hpp>
 #include <memory>
 #include <thread>
 #include <utility>
 
 namespace dapple {
 
-// Meets Asio's SyncReadStream, SyncWriteStream, AsyncReadStream and AsyncWriteStream. Buffers may
-// be any memory. A read or write that is cancelled has moved no byte.
-class Stream {
-  using State = detail::StreamState;
-
+// What Stream and StreamAcceptor have in common with Asio's sockets.
+template <class State>
+class BasicSocket {
  public:
   using executor_type = boost::asio::any_io_executor;
   using endpoint_type = Endpoint;
-  using lowest_layer_type = Stream;
-  using shutdown_type = boost::asio::socket_base::shutdown_type;
-  static constexpr shutdown_type shutdown_receive = boost::asio::socket_base::shutdown_receive;
-  static constexpr shutdown_type shutdown_send = boost::asio::socket_base::shutdown_send;
-  static constexpr shutdown_type shutdown_both = boost::asio::socket_base::shutdown_both;
-
-  Stream() = default;
-  explicit Stream(const AdapterRef& adapter) : handle_(adapter) {}
 
   [[nodiscard]] executor_type get_executor() const noexcept { return handle_.executor(); }
-  [[nodiscard]] Stream& lowest_layer() noexcept { return *this; }
-  [[nodiscard]] const Stream& lowest_layer() const noexcept { return *this; }
-  [[nodiscard]] bool is_open() const { return handle_ && handle_.locked(&State::is_open); }
-  [[nodiscard]] Endpoint remote_endpoint() const { return handle_.locked(&State::remote_endpoint); }
-
-  // How many bytes can be read without waiting.
-  [[nodiscard]] std::size_t available() const {
-    handle_.group().sweep_if_due();
-    return handle_.locked([&](const State& state) {
-      handle_.engine()->poll();
-      return state.available();
-    });
-  }
-
-  // After shutdown_send the peer reads what was written and then eof, and may go on writing.
-  void shutdown(shutdown_type what, OnError on_error = {}) {
-    const boost::system::error_code error = handle_.locked([&](State& state) {
-      return state.shut_down(what != shutdown_send, what != shutdown_receive);
-    });
-    on_error.report(error, "shutdown");
-  }
 
   // Ends outstanding operations with operation_aborted.
   void cancel(OnError on_error = {}) {
@@ -63,17 +32,58 @@ class Stream {
     on_error.report({}, "cancel");
   }
 
-  // Does not block. The peer still reads all that was written, and then eof.
+  // Does not block. A stream's peer still reads all that was written, and then eof.
   void close(OnError on_error = {}) {
     handle_.close();
     on_error.report({}, "close");
+  }
+
+ protected:
+  BasicSocket() = default;
+  explicit BasicSocket(const AdapterRef& adapter) : handle_(adapter) {}
+  BasicSocket(BasicSocket&&) noexcept = default;
+  BasicSocket& operator=(BasicSocket&&) noexcept = default;
+  ~BasicSocket() = default;
+
+  detail::Handle<State> handle_;
+};
+
+// Meets Asio's SyncReadStream, SyncWriteStream, AsyncReadStream and AsyncWriteStream. Buffers may
+// be any memory. A read or write that is cancelled has moved no byte.
+class Stream : public BasicSocket<detail::StreamState> {
+  using State = detail::StreamState;
+
+ public:
+  using lowest_layer_type = Stream;
+  using shutdown_type = boost::asio::socket_base::shutdown_type;
+  static constexpr shutdown_type shutdown_receive = boost::asio::socket_base::shutdown_receive;
+  static constexpr shutdown_type shutdown_send = boost::asio::socket_base::shutdown_send;
+  static constexpr shutdown_type shutdown_both = boost::asio::socket_base::shutdown_both;
+
+  Stream() = default;
+  explicit Stream(const AdapterRef& adapter) : BasicSocket(adapter) {}
+
+  [[nodiscard]] Stream& lowest_layer() noexcept { return *this; }
+  [[nodiscard]] const Stream& lowest_layer() const noexcept { return *this; }
+  [[nodiscard]] bool is_open() const { return handle_ && handle_.locked(&State::is_open); }
+  [[nodiscard]] Endpoint remote_endpoint() const { return handle_.locked(&State::remote_endpoint); }
+
+  // How many bytes can be read without waiting.
+  [[nodiscard]] std::size_t available() const { return handle_.polled(&State::available); }
+
+  // After shutdown_send the peer reads what was written and then eof, and may go on writing.
+  void shutdown(shutdown_type what, OnError on_error = {}) {
+    const boost::system::error_code error = handle_.locked([&](State& state) {
+      return state.shut_down(what != shutdown_send, what != shutdown_receive);
+    });
+    on_error.report(error, "shut the stream down");
   }
 
   // A Stream that has ended may connect again.
   void connect(const Endpoint& peer, OnError on_error = {}) {
     handle_.prepare_to_connect();
     handle_.run<detail::Nothing>(detail::Lane::control, detail::ConnectStep{peer, {}}, on_error,
-                                 "connect");
+                                 detail::connect_action(peer).c_str());
   }
 
   // void(error_code)
@@ -87,7 +97,7 @@ class Stream {
   template <class Buffers>
   std::size_t read_some(const Buffers& buffers, OnError on_error = {}) {
     return handle_.run<std::size_t>(detail::Lane::input, detail::ReadStep<const Buffers&>{buffers},
-                                    on_error, "read_some");
+                                    on_error, "read");
   }
 
   // void(error_code, std::size_t)
@@ -99,8 +109,8 @@ class Stream {
 
   template <class Buffers>
   std::size_t write_some(const Buffers& buffers, OnError on_error = {}) {
-    return handle_.run<std::size_t>(
-        detail::Lane::output, detail::WriteStep<const Buffers&>{buffers}, on_error, "write_some");
+    return handle_.run<std::size_t>(detail::Lane::output,
+                                    detail::WriteStep<const Buffers&>{buffers}, on_error, "write");
   }
 
   // void(error_code, std::size_t)
@@ -112,8 +122,6 @@ class Stream {
 
  private:
   friend class StreamAcceptor;
-
-  detail::Handle<State> handle_;
 };
 
 // Beast's WebSocket finds these. Closing loses nothing that was written, so it is all they need do.
@@ -132,7 +140,7 @@ void async_teardown(boost::beast::role_type /*role*/, Stream& stream, Handler&& 
                                   std::forward<Handler>(handler), {}, {}});
 }
 
-class StreamAcceptor {
+class StreamAcceptor : public BasicSocket<detail::AcceptorState> {
   using State = detail::AcceptorState;
 
   // Puts the next connection in a new Stream, or in `target`.
@@ -161,27 +169,16 @@ class StreamAcceptor {
   };
 
  public:
-  using executor_type = boost::asio::any_io_executor;
-  using endpoint_type = Endpoint;
-
   StreamAcceptor() = default;
-  explicit StreamAcceptor(const AdapterRef& adapter, Qualifier qualifier = 0) : handle_(adapter) {
-    handle_.locked([&](State& state) { state.start_listening(qualifier); });
+  explicit StreamAcceptor(const AdapterRef& adapter, Qualifier qualifier = 0)
+      : BasicSocket(adapter) {
+    handle_.set_up([&](State& state) { state.start_listening(qualifier); });
   }
 
-  [[nodiscard]] executor_type get_executor() const noexcept { return handle_.executor(); }
   [[nodiscard]] bool is_open() const { return handle_ && !handle_.locked(&State::closed); }
   [[nodiscard]] Endpoint local_endpoint() const { return handle_.locked(&State::local_endpoint); }
-
-  void cancel(OnError on_error = {}) {
-    handle_.cancel();
-    on_error.report({}, "cancel");
-  }
-
-  void close(OnError on_error = {}) {
-    handle_.close();
-    on_error.report({}, "close");
-  }
+  // The port that the qualifier gave, which is what a firewall must let in.
+  [[nodiscard]] std::uint16_t tcp_port() const { return handle_.locked(&State::tcp_port); }
 
   Stream accept(OnError on_error = {}) {
     return handle_.run<Stream>(detail::Lane::input, step(get_executor()), on_error, "accept");
@@ -227,8 +224,6 @@ class StreamAcceptor {
     result.placeholder = stream.handle_.state();
     return result;
   }
-
-  detail::Handle<State> handle_;
 };
 
 }  // namespace dapple

@@ -23,8 +23,12 @@ class Meaning:
 Figures = dict[str, list[float]]  # by row: ours, and the rival's
 
 TCP_SOCKET = "Asio's TCP socket"
+UDP_SOCKET = "Asio's UDP socket"
 CPP_ROWS = {
     "datagram_latency_us": Meaning("datagram latency, 8 B", "us mean", "raw DAT"),
+    "echo_round_trip_us": Meaning("sparse asynchronous echo, round trip", "us", UDP_SOCKET),
+    "echo_context_switches": Meaning("its server's context switches", "a request", UDP_SOCKET),
+    "echo_system_calls": Meaning("its server's system calls", "a request", UDP_SOCKET),
     "stream_latency_us": Meaning("stream latency, 64 B", "us mean", TCP_SOCKET),
     "stream_async_latency_us": Meaning("asynchronous stream latency, 64 B", "us mean", TCP_SOCKET),
     "stream_bandwidth_gib_s": Meaning("stream bandwidth, 1 MiB", "GiB/s", TCP_SOCKET),

@@ -13,7 +13,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <dapple/detail/device.hpp>
-#include <dapple/detail/error.hpp>
 #include <dapple/detail/region_index.hpp>
 #include <memory>
 #include <new>
@@ -23,15 +22,25 @@
 
 namespace dapple::detail {
 
-// Operations in one lane finish in order. A posted one is in the adapter's hands, and comes first
-// because finishing makes room for those behind it.
-enum class Lane : std::uint8_t { posted_input, posted_output, control, input, output };
-inline constexpr std::size_t kLanes = 5;
+// Operations in one lane finish in order, but for those in `control` and `routed`, which wait for
+// handshakes, and are all tried each time.
+// A posted one is in the adapter's hands, and comes first because finishing makes room for those
+// behind it.
+enum class Lane : std::uint8_t { posted_input, posted_output, control, routed, input, output };
+inline constexpr std::size_t kLanes = 6;
+
+constexpr bool is_ordered(Lane lane) noexcept {
+  return lane != Lane::control && lane != Lane::routed;
+}
+
+inline constexpr DAT_TIMEOUT kHandshakeTimeout = 30'000'000;
 
 enum class Progress : std::uint8_t { waiting, posted, done };
 
 // The Result of an operation that gives only an error code.
 struct Nothing {};
+
+enum class Delivery : std::uint8_t { discard, post, dispatch };
 
 class Operation : public boost::intrusive::list_base_hook<> {
  public:
@@ -40,8 +49,11 @@ class Operation : public boost::intrusive::list_base_hook<> {
   Operation& operator=(const Operation&) = delete;
 
   virtual Progress step() = 0;
-  // Frees an asynchronous operation, having posted its handler if `invoke`. The lock is not held.
-  virtual void deliver(bool /*invoke*/) {}
+  // Whether it can be ended early, with the channel left open; and what that takes.
+  [[nodiscard]] virtual bool can_withdraw() const noexcept = 0;
+  virtual void withdraw() noexcept = 0;
+  // Frees an asynchronous operation, and disposes of its handler. The lock is not held.
+  virtual void deliver(Delivery /*delivery*/) {}
 
   error_code error;
   std::uint64_t id = 0;  // 0 for a blocking call
@@ -132,6 +144,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   [[nodiscard]] bool closed() const noexcept { return closed_; }
   [[nodiscard]] const Endpoint& local_endpoint() const noexcept { return local_; }
+  [[nodiscard]] std::uint16_t tcp_port() const noexcept { return tcp_port_; }
+  [[nodiscard]] DAT_EP_HANDLE native_handle() const noexcept { return closed_ ? nullptr : ep(); }
 
   void close() {
     if (std::exchange(closed_, true)) return;
@@ -152,7 +166,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
     Operations& queue = lanes_[static_cast<std::size_t>(lane)];
     queue.push_back(operation);
     ++waiting_;
-    if (&queue.front() == &operation) advance(lane);
+    if (!is_ordered(lane) || &queue.front() == &operation) try_step(lane, operation);
   }
 
   void advance() {
@@ -164,34 +178,35 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // Takes a waiting operation out. One that cannot be withdrawn is ended by closing the channel,
   // which only a terminal cancellation allows.
   void cancel(std::uint64_t id, asio::cancellation_type type) {
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
-      for (Operation& operation : lanes_[lane]) {
-        if (operation.id != id) continue;
-        if (can_withdraw(static_cast<Lane>(lane))) {
-          take(lanes_[lane], operation, asio::error::operation_aborted);
-          advance();
-        } else if ((type & asio::cancellation_type::terminal) != asio::cancellation_type::none) {
-          close();
-        }
-        return;
-      }
+    const auto [queue, operation] = find([id](const Operation& each) { return each.id == id; });
+    if (operation == nullptr) return;
+    if (operation->can_withdraw()) {
+      withdraw(*queue, *operation, asio::error::operation_aborted);
+      advance();
+    } else if ((type & asio::cancellation_type::terminal) != asio::cancellation_type::none) {
+      close();
     }
   }
 
   void cancel() {
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
-      if (!lanes_[lane].empty() && !can_withdraw(static_cast<Lane>(lane))) return close();
+    if (find([](const Operation& each) { return !each.can_withdraw(); }).second != nullptr) {
+      return close();
     }
-    abort(asio::error::operation_aborted);
+    for (Operations& queue : lanes_) {
+      while (!queue.empty()) withdraw(queue, queue.front(), asio::error::operation_aborted);
+    }
+  }
+
+  // For a blocking call whose time is up. Only those that can be withdrawn have a limit.
+  void expire(Operation& operation) {
+    withdraw(queue_of(operation), operation, asio::error::timed_out);
+    advance();
   }
 
   // For a blocking call that an exception or pthread_cancel is ending. The adapter may still have
   // its memory, so the channel closes.
   void abandon(Operation& operation) {
-    for (Operations& queue : lanes_) {
-      const auto is_it = [&](const Operation& other) { return &other == &operation; };
-      if (std::ranges::any_of(queue, is_it)) take(queue, operation, asio::error::operation_aborted);
-    }
+    take(queue_of(operation), operation, asio::error::operation_aborted);
     close();
   }
 
@@ -210,7 +225,6 @@ class Channel : public std::enable_shared_from_this<Channel> {
   // It must lead to retire(), now or after an event.
   virtual void on_close() { retire(); }
   virtual void free_memory() noexcept {}
-  [[nodiscard]] virtual bool can_withdraw(Lane /*lane*/) const noexcept { return true; }
 
   void retire() { hub_.retired.push_back(shared_from_this()); }
   void stall() { hub_.stalled.push_back(shared_from_this()); }
@@ -226,11 +240,11 @@ class Channel : public std::enable_shared_from_this<Channel> {
     hub_.endpoints.emplace(ep(), this);
   }
 
-  error_code connect_endpoint(const Endpoint& peer, std::span<const std::byte> data) {
-    constexpr DAT_TIMEOUT kMicroseconds = 30'000'000;
+  error_code connect_endpoint(const Endpoint& peer, std::span<const std::byte> data,
+                              DAT_TIMEOUT timeout = kHandshakeTimeout) {
     sockaddr_storage address = to_sockaddr(peer.address());
     return from_dat(dat_ep_connect(ep(), reinterpret_cast<DAT_IA_ADDRESS_PTR>(&address),
-                                   peer.qualifier(), kMicroseconds, count_of(data),
+                                   peer.qualifier(), timeout, count_of(data),
                                    const_cast<std::byte*>(data.data()), DAT_QOS_BEST_EFFORT,
                                    DAT_CONNECT_DEFAULT_FLAG));
   }
@@ -246,6 +260,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void start_listening(Qualifier qualifier) {
     psp_ = hub_.device.listen(qualifier, hub_.evd());
     local_ = {hub_.device.address(), qualifier};
+    check(dapple_sp_tcp_port(psp_.get(), &tcp_port_), "find the TCP port");
     hub_.listeners.emplace(qualifier, this);
   }
 
@@ -265,23 +280,52 @@ class Channel : public std::enable_shared_from_this<Channel> {
     hub_.listeners.erase(local_.qualifier());
   }
 
+  template <class Predicate>
+  std::pair<Operations*, Operation*> find(Predicate matches) {
+    for (Operations& queue : lanes_) {
+      const auto found = std::ranges::find_if(queue, matches);
+      if (found != queue.end()) return {&queue, &*found};
+    }
+    return {};
+  }
+
+  Operations& queue_of(const Operation& operation) {
+    return *find([&](const Operation& each) { return &each == &operation; }).first;
+  }
+
   void advance(Lane lane) {
     Operations& queue = lanes_[static_cast<std::size_t>(lane)];
-    while (!queue.empty()) {
-      Operation& operation = queue.front();
-      Progress progress = Progress::done;
-      if (const error_code failure = attempt([&] { progress = operation.step(); })) {
-        operation.error = failure;
-      }
-      if (progress == Progress::waiting) return;
-      if (progress == Progress::done) {
-        take(queue, operation, operation.error);
-      } else {
-        queue.pop_front();
-        const Lane next = lane == Lane::input ? Lane::posted_input : Lane::posted_output;
-        lanes_[static_cast<std::size_t>(next)].push_back(operation);
+    if (!is_ordered(lane)) {
+      for (auto next = queue.begin(); next != queue.end();) try_step(lane, *next++);
+    } else {
+      while (!queue.empty() && try_step(lane, queue.front())) {
       }
     }
+  }
+
+  // Returns whether the operation has left the lane.
+  bool try_step(Lane lane, Operation& operation) {
+    Operations& queue = lanes_[static_cast<std::size_t>(lane)];
+    Progress progress = Progress::done;
+    if (const error_code failure = attempt([&] { progress = operation.step(); })) {
+      operation.error = failure;
+    }
+    if (progress == Progress::done) {
+      take(queue, operation, operation.error);
+    } else if (progress == Progress::posted) {
+      queue.pop_front();
+      const Lane next = lane == Lane::input ? Lane::posted_input : Lane::posted_output;
+      Operations& posted = lanes_[static_cast<std::size_t>(next)];
+      posted.push_back(operation);
+      // A receive may have taken over one that has completed already.
+      if (next == Lane::posted_input && &posted.front() == &operation) try_step(next, operation);
+    }
+    return progress != Progress::waiting;
+  }
+
+  void withdraw(Operations& queue, Operation& operation, const error_code& error) {
+    operation.withdraw();
+    take(queue, operation, error);
   }
 
   void take(Operations& queue, Operation& operation, const error_code& error) {
@@ -307,6 +351,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   Ep ep_;
   Psp psp_;
   Endpoint local_;
+  std::uint16_t tcp_port_ = 0;
   bool closed_ = false;
 };
 

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
-#include <dapple/detail/endpoint.hpp>
-#include <dapple/detail/error.hpp>
+#include <dapple/detail/status.hpp>
+#include <dapple/endpoint.hpp>
 #include <map>
 #include <memory>
 #include <span>
@@ -118,9 +118,10 @@ class Device {
     return attributes;
   }
 
+  // Only on Dapple's provider.
   [[nodiscard]] Cno create_cno(DAT_FD& descriptor) const {
     DAT_CNO_HANDLE cno = nullptr;
-    check(dat_cno_fd_create(ia(), &descriptor, &cno), "create a CNO");
+    check(dapple_cno_direct_create(ia(), &descriptor, &cno), "create a CNO");
     return Cno(cno);
   }
 
@@ -143,10 +144,12 @@ class Device {
   // A qualifier of 0 is replaced by a free one.
   [[nodiscard]] Psp listen(DAT_CONN_QUAL& qualifier, DAT_EVD_HANDLE requests) const {
     DAT_PSP_HANDLE psp = nullptr;
+    const std::string action =
+        qualifier == 0 ? "listen" : "listen on qualifier " + std::to_string(qualifier);
     check(qualifier == 0
               ? dat_psp_create_any(ia(), &qualifier, requests, DAT_PSP_CONSUMER_FLAG, &psp)
               : dat_psp_create(ia(), qualifier, requests, DAT_PSP_CONSUMER_FLAG, &psp),
-          "listen");
+          action.c_str());
     return Psp(psp);
   }
 

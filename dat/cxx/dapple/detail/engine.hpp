@@ -4,6 +4,7 @@
 // While a blocking call waits, its thread reads the EVD for everybody, and other blocked threads
 // follow it. Otherwise, while asynchronous operations wait, a handler on the executor does: it
 // polls for a moment, posting itself again between turns, and then sleeps on the CNO's descriptor.
+// While events are sparse it does not poll, and an operation that must wait goes straight to sleep.
 #pragma once
 
 #include <fcntl.h>
@@ -174,7 +175,7 @@ class Engine {
         executor_ = {};
       }
     }
-    deliver(abandoned, false);
+    deliver(abandoned, Delivery::discard);
   }
 
   // Waits for closed streams to deliver their last bytes. Nobody else refers to the engine now.
@@ -195,26 +196,40 @@ class Engine {
   template <class State>
   void start(State& state, Lane lane, Operation& operation) {
     if constexpr (!State::kListens) note_caller();
+    state.start(lane, operation);
     // The listener that a handshake needs may be in another engine of this very adapter.
-    if (lane == Lane::control && sweeper_.enabled()) {
+    if (!is_ordered(lane) && !operation.finished && sweeper_.enabled()) {
       sweeper_.hurry();
       if (led_ || pump_ == Pump::asleep) wake();
     }
-    state.start(lane, operation);
+    if (lane != Lane::input) attend_to(state);
+    if (sparse_ && operation.id != 0 && !operation.finished) sleep_unless_busy();
+  }
+
+  // Answers the handshakes of a socket that sends and never waits.
+  template <class State>
+  void attend_to(State& state) {
+    if constexpr (requires { state.is_due_a_poll(); }) {
+      if (state.is_due_a_poll()) poll();
+    }
   }
 
   bool poll_one() { return !led_ && router_.poll_one(); }
+  // Takes the events that have come, within a bound.
   void poll() {
-    if (!led_) router_.poll();
+    for (int round = 0; round < kPollsPerTurn && !led_ && !router_.poll(); ++round) {
+    }
   }
 
-  // Returns once a blocking operation has finished. The lock is let go meanwhile.
-  void wait(const Operation& operation) {
+  // Returns once a blocking operation has finished, or at the deadline. The lock is let go
+  // meanwhile.
+  void wait(const Operation& operation, Clock::time_point deadline) {
     while (!operation.finished) {
+      if (deadline != kNever && Clock::now() >= deadline) return poll();
       if (led_) {
-        follow();
+        follow(deadline);
       } else {
-        lead();
+        lead(deadline);
       }
     }
   }
@@ -223,15 +238,18 @@ class Engine {
   enum class Pump : std::uint8_t { idle, posted, asleep, waking };
 
   static constexpr std::chrono::microseconds kSpinTime{50};
+  // Well beyond the time that two sleeping peers take to wake each other.
+  static constexpr std::chrono::microseconds kLongSleep{200};
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
   static constexpr int kPollsPerTurn = 32;
   static constexpr unsigned kMostSpinsSkipped = 15;
   static constexpr DAT_TIMEOUT kStallMicroseconds = 100;
 
-  static void deliver(Operations& operations, bool invoke) {
+  static void deliver(Operations& operations, Delivery delivery) {
     while (!operations.empty()) {
       Operation& operation = operations.front();
       operations.pop_front();
-      operation.deliver(invoke);
+      operation.deliver(delivery);
     }
   }
 
@@ -267,7 +285,7 @@ class Engine {
     Operations finished;
     finished.swap(hub_.finished);
     mutex_.unlock();
-    deliver(finished, true);
+    deliver(finished, Delivery::post);
   }
 
   void tend() {
@@ -306,7 +324,7 @@ class Engine {
     descriptor_->cancel(ignored);
   }
 
-  void follow() {
+  void follow(Clock::time_point deadline) {
     tend();
     if (!hub_.finished.empty()) {
       const Finally relock{[this] { mutex_.lock(); }};
@@ -314,10 +332,11 @@ class Engine {
     }
     ++followers_;
     const Finally leave{[this] { --followers_; }};
-    followers_wake_.wait(mutex_);
+    if (deadline == kNever) return followers_wake_.wait(mutex_);
+    followers_wake_.wait_until(mutex_, deadline);
   }
 
-  DAT_RETURN wait_unlocked(DAT_TIMEOUT timeout, DAT_EVENT& event) {
+  DAT_RETURN wait_unlocked(DAT_TIMEOUT timeout, Clock::time_point deadline, DAT_EVENT& event) {
     led_ = true;
     const Finally resign{[this] { led_ = false; }};
     tend_pump();
@@ -326,15 +345,18 @@ class Engine {
     unlock_and_deliver();
     if (sweeper_.enabled()) {
       sweeper_.sweep_if_due();
-      const auto left =
-          std::chrono::ceil<std::chrono::microseconds>(sweeper_.next_sweep() - Clock::now());
-      timeout = static_cast<DAT_TIMEOUT>(std::clamp<std::int64_t>(left.count(), 1, timeout));
+      deadline = std::min(deadline, sweeper_.next_sweep());
+    }
+    if (deadline != kNever) {
+      const auto left = std::chrono::ceil<std::chrono::microseconds>(deadline - Clock::now());
+      const DAT_TIMEOUT longest = std::min(timeout, DAT_TIMEOUT{DAT_TIMEOUT_INFINITE - 1});
+      timeout = static_cast<DAT_TIMEOUT>(std::clamp<std::int64_t>(left.count(), 1, longest));
     }
     DAT_COUNT more = 0;
     return dat_evd_wait(hub_.evd(), timeout, 1, &event, &more);
   }
 
-  void lead() {
+  void lead(Clock::time_point deadline) {
     if (!hub_.retired.empty()) router_.dispose_retired();
     if (std::exchange(hub_.unblocked, false)) {  // perhaps this very call
       if (followers_ != 0) followers_wake_.notify_all();
@@ -342,7 +364,7 @@ class Engine {
     }
     const DAT_TIMEOUT timeout = hub_.stalled.empty() ? DAT_TIMEOUT_INFINITE : kStallMicroseconds;
     DAT_EVENT event;
-    const DAT_RETURN status = wait_unlocked(timeout, event);
+    const DAT_RETURN status = wait_unlocked(timeout, deadline, event);
     if (status == DAT_SUCCESS) {
       router_.route(event);
       // Events that arrived for a waiter did not trigger the CNO.
@@ -363,11 +385,22 @@ class Engine {
 
   void turn() {
     sweeper_.sweep_if_due();
-    const Lock lock(*this);
+    Operations lone;
+    {
+      const Lock lock(*this);
+      pump();
+      const bool one = !hub_.finished.empty() && &hub_.finished.front() == &hub_.finished.back();
+      if (one) lone.swap(hub_.finished);
+    }
+    // This is a handler already, so the operation's need not go round the context's queue, which
+    // would cost a system call. Several are posted, so that several threads can run them.
+    deliver(lone, Delivery::dispatch);
+  }
+
+  void pump() {
     if (pump_ != Pump::posted) {
       dat_evd_disable(hub_.evd());
-      DAT_EVD_HANDLE triggered = nullptr;
-      dat_cno_wait(hub_.cno.get(), 0, &triggered);
+      if (pump_ == Pump::asleep) sparse_ = Clock::now() - slept_at_ > kLongSleep;
       if (sweep_timer_) sweep_timer_->cancel();
     }
     pump_ = Pump::idle;  // unlocking posts the next turn
@@ -391,6 +424,7 @@ class Engine {
   // Spinning that keeps finding nothing may be holding the very core that the peer needs, so it is
   // tried less and less often until it pays again.
   bool keep_spinning() {
+    if (sparse_) return false;
     if (!spin_end_) {
       if (spins_to_skip_ != 0) {
         --spins_to_skip_;
@@ -405,7 +439,13 @@ class Engine {
     return false;
   }
 
+  void sleep_unless_busy() {
+    if (pump_ != Pump::idle || led_ || !descriptor_) return;
+    if (router_.poll() && hub_.pending != 0 && hub_.stalled.empty()) sleep();
+  }
+
   void sleep() {
+    slept_at_ = Clock::now();
     dat_evd_enable(hub_.evd());
     descriptor_->async_wait(asio::posix::descriptor_base::wait_read,
                             [self = share()](const error_code&) { self->turn(); });
@@ -442,6 +482,8 @@ class Engine {
   bool sweep_timer_set_ = false;
   Pump pump_ = Pump::idle;
   std::optional<Clock::time_point> spin_end_;
+  Clock::time_point slept_at_;
+  bool sparse_ = false;  // the last sleep was too long for any spin to have saved it
   unsigned spins_to_skip_ = 0;
   unsigned back_off_ = 0;
 };

@@ -23,15 +23,15 @@
 namespace dapple::detail {
 
 [[noreturn]] inline void throw_unusable() {
-  throw boost::system::system_error(asio::error::bad_descriptor,
-                                    "the object was moved from, or its context is gone");
+  fail(asio::error::bad_descriptor, "use an empty object, or one whose context is gone");
 }
 
 class EngineGroup final : public Sweeper {
  public:
   EngineGroup(const asio::any_io_executor& executor, std::string name)
-      : device_(std::move(name)),
+      : device_(open(std::move(name))),
         executor_(asio::prefer(executor, asio::execution::outstanding_work.untracked)) {
+    const CauseTrap trap(device_.ia());
     add_engine();
   }
 
@@ -85,6 +85,11 @@ class EngineGroup final : public Sweeper {
 
  private:
   static constexpr std::chrono::seconds kLingerTime{10};
+
+  static Device open(std::string name) {
+    const CauseTrap trap(nullptr);
+    return Device(std::move(name));
+  }
 
   [[nodiscard]] std::span<const std::unique_ptr<Engine>> engines() const noexcept {
     return {engines_.data(), count_.load()};

@@ -1,18 +1,22 @@
 // Owns one channel for a public class, and runs steps on it as blocking or asynchronous calls.
 //
-// A step is called as `Progress step(State&, error_code&, Result&)`.
+// A step is called as `Progress step(State&, error_code&, Result&)`. It may also have Operation's
+// can_withdraw() and withdraw(State&), and set_cancellable() to learn that it can be ended alone.
 #pragma once
 
 #include <boost/asio/associated_allocator.hpp>
 #include <boost/asio/associated_cancellation_slot.hpp>
 #include <boost/asio/associated_executor.hpp>
 #include <boost/asio/async_result.hpp>
+#include <boost/asio/dispatch.hpp>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/recycling_allocator.hpp>
-#include <dapple/detail/adapter.hpp>
+#include <dapple/adapter.hpp>
+#include <dapple/timeout.hpp>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <type_traits>
 #include <utility>
@@ -23,11 +27,24 @@ template <class Result>
 using Signature =
     std::conditional_t<std::is_same_v<Result, Nothing>, void(error_code), void(error_code, Result)>;
 
+template <class Step>
+void note_cancellable(Step& step) noexcept {
+  if constexpr (requires { step.set_cancellable(); }) step.set_cancellable();
+}
+
 template <class State, class Result, class Step>
 class Stepper : public Operation {
  public:
   Stepper(State& state, Step step) : state_(state), step_(std::move(step)) {}
   Progress step() final { return step_(state_, error, result); }
+
+  [[nodiscard]] bool can_withdraw() const noexcept final {
+    if constexpr (requires { step_.can_withdraw(); }) return step_.can_withdraw();
+    return true;
+  }
+  void withdraw() noexcept final {
+    if constexpr (requires { step_.withdraw(state_); }) step_.withdraw(state_);
+  }
 
   Result result{};
 
@@ -85,14 +102,18 @@ class AsyncOperation final : public Stepper<State, Result, Step> {
   }
 
   // The memory is given back first, so that the handler can use it for its next operation.
-  void deliver(bool invoke) override {
+  void deliver(Delivery delivery) override {
     Completion<Handler, Result> completion{std::move(handler_), this->error,
                                            std::move(this->result)};
     const Work work(std::move(work_));
     Allocator allocator = allocator_of(completion.handler);
     this->~AsyncOperation();
     Traits::deallocate(allocator, this, 1);
-    if (invoke) asio::post(work.get_executor(), std::move(completion));
+    if (delivery == Delivery::post) {
+      asio::post(work.get_executor(), std::move(completion));
+    } else if (delivery == Delivery::dispatch) {
+      asio::dispatch(work.get_executor(), std::move(completion));
+    }
   }
 
  private:
@@ -142,8 +163,10 @@ struct Initiation {
     if (!state->executor) throw_unusable();
     auto slot = asio::get_associated_cancellation_slot(handler);
     Canceller* canceller = nullptr;
-    if (slot.is_connected())
+    if (slot.is_connected()) {
       canceller = &slot.template emplace<Canceller>(Canceller{engine, state});
+      note_cancellable(step);
+    }
     auto& operation = AsyncOperation<State, Result, Step, std::decay_t<Handler>>::make(
         *state, std::move(step), std::forward<Handler>(handler));
     const Engine::Lock lock(*engine);
@@ -239,6 +262,22 @@ class Handle {
     return std::invoke(std::forward<Action>(action), *state_);
   }
 
+  // locked(), for an answer that depends on events that nobody may have been waiting for.
+  template <class Action>
+  auto polled(Action&& action) const {
+    group().sweep_if_due();
+    const Engine::Lock lock(*engine_);
+    engine_->poll();
+    return std::invoke(std::forward<Action>(action), *state_);
+  }
+
+  // locked(), for an action whose failures the provider can explain.
+  template <class Action>
+  auto set_up(Action&& action) const {
+    const CauseTrap trap(group().device().ia());
+    return locked(std::forward<Action>(action));
+  }
+
   void close() const {
     if (state_) locked([](State& state) { state.close(); });
   }
@@ -248,19 +287,25 @@ class Handle {
   }
 
   template <class Result, class Step>
-  Result run(Lane lane, Step step, OnError on_error, const char* name) const {
+  Result run(Lane lane, Step step, OnError on_error, const char* action,
+             Timeout timeout = Timeout::never()) const {
+    const Timeout::Clock::time_point deadline = timeout.deadline();
+    if (deadline != Timeout::Clock::time_point::max()) note_cancellable(step);
+    std::optional<CauseTrap> trap;
+    if (State::kListens || lane == Lane::control) trap.emplace(group().device().ia());
     BlockingOperation<State, Result, Step> operation(*state(), std::move(step));
     {
       const Engine::Lock lock(*engine_);
       engine_->start(*state_, lane, operation);
       try {
-        engine_->wait(operation);
+        engine_->wait(operation, deadline);
+        if (!operation.finished) state_->expire(operation);
       } catch (...) {
         if (!operation.finished) state_->abandon(operation);
         throw;
       }
     }
-    on_error.report(operation.error, name);
+    on_error.report(operation.error, action);
     return std::move(operation.result);
   }
 

@@ -3,10 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <dapple/detail/endpoint.hpp>
 #include <dapple/detail/engine_group.hpp>
+#include <dapple/endpoint.hpp>
 #include <deque>
 #include <span>
+#include <string>
 #include <utility>
 
 namespace dapple::detail {
@@ -68,6 +69,7 @@ class Link : public Channel {
 
   void on_connection(const DAT_EVENT& event) override {
     if (phase_ == Phase::ended) return;
+    if (event.event_number == DAT_CONNECTION_EVENT_PEER_REJECTED) on_rejected(private_data(event));
     if (event.event_number != DAT_CONNECTION_EVENT_ESTABLISHED) return end(from_ending(event));
     if (!accepted_ && !meet(private_data(event))) {
       disconnect();
@@ -84,11 +86,7 @@ class Link : public Channel {
   virtual std::span<const std::byte> greeting(std::span<const std::byte> data) = 0;
   // Takes the peer's private data, and returns whether to go on with this peer.
   virtual bool meet(std::span<const std::byte> data) = 0;
-
-  // A handshake cannot be taken back.
-  [[nodiscard]] bool can_withdraw(Lane lane) const noexcept override {
-    return lane == Lane::input || lane == Lane::output;
-  }
+  virtual void on_rejected(std::span<const std::byte> /*data*/) {}
 
   void on_close() override {
     disconnect();
@@ -116,6 +114,8 @@ class Link : public Channel {
 };
 
 struct ConnectStep {
+  static bool can_withdraw() noexcept { return false; }
+
   Progress operator()(Link& link, error_code& error, Nothing& /*result*/) {
     return link.connect(peer, data, started, error);
   }
@@ -124,6 +124,8 @@ struct ConnectStep {
   std::span<const std::byte> data;
   bool started = false;
 };
+
+inline std::string connect_action(const Endpoint& peer) { return "connect to " + to_string(peer); }
 
 // Holds connection requests until they are wanted.
 class Listening : public Channel {
@@ -136,18 +138,18 @@ class Listening : public Channel {
 
   void on_request(DAT_CR_HANDLE request) override { requests_.push_back(request); }
 
- protected:
-  void on_close() override {
-    while (!requests_.empty()) reject(next_request());
-    retire();
-  }
-
   [[nodiscard]] bool has_request() const noexcept { return !requests_.empty(); }
 
   DAT_CR_HANDLE next_request() noexcept {
     DAT_CR_HANDLE request = requests_.front();
     requests_.pop_front();
     return request;
+  }
+
+ protected:
+  void on_close() override {
+    while (!requests_.empty()) reject(next_request());
+    retire();
   }
 
   Engine& engine_;

@@ -8,8 +8,9 @@
 #include <concepts>
 #include <cstdint>
 #include <cstring>
-#include <dapple/detail/error.hpp>
+#include <dapple/error.hpp>
 #include <memory>
+#include <ostream>
 #include <string>
 #include <utility>
 
@@ -34,17 +35,19 @@ inline asio::ip::address to_address(const sockaddr* from) {
   return asio::ip::address_v4(ntohl(v4.sin_addr.s_addr));
 }
 
-inline sockaddr_storage to_sockaddr(const asio::ip::address& from) {
+inline sockaddr_storage to_sockaddr(const asio::ip::address& from, std::uint16_t port = 0) {
   sockaddr_storage storage{};
   if (from.is_v6()) {
     sockaddr_in6 v6{};
     v6.sin6_family = AF_INET6;
+    v6.sin6_port = htons(port);
     v6.sin6_scope_id = static_cast<std::uint32_t>(from.to_v6().scope_id());
     std::memcpy(&v6.sin6_addr, from.to_v6().to_bytes().data(), sizeof v6.sin6_addr);
     std::memcpy(&storage, &v6, sizeof v6);
   } else {
     sockaddr_in v4{};
     v4.sin_family = AF_INET;
+    v4.sin_port = htons(port);
     v4.sin_addr.s_addr = htonl(from.to_v4().to_uint());
     std::memcpy(&storage, &v4, sizeof v4);
   }
@@ -57,9 +60,9 @@ inline asio::ip::address resolve(const std::string& host) {
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
   if (const int status = ::getaddrinfo(host.c_str(), nullptr, &hints, &found); status != 0) {
-    throw boost::system::system_error(
+    throw Failure(
         status == EAI_AGAIN ? asio::error::host_not_found_try_again : asio::error::host_not_found,
-        "resolve " + host);
+        "look up '" + host + "'");
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
   for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
@@ -98,5 +101,16 @@ class Endpoint {
   boost::asio::ip::address address_;
   Qualifier qualifier_ = 0;
 };
+
+// "192.0.2.1:7000" or "[::1]:7000", where the number is the qualifier.
+inline std::string to_string(const Endpoint& endpoint) {
+  const std::string host = endpoint.address().to_string();
+  return (endpoint.address().is_v6() ? '[' + host + ']' : host) + ':' +
+         std::to_string(endpoint.qualifier());
+}
+
+inline std::ostream& operator<<(std::ostream& out, const Endpoint& endpoint) {
+  return out << to_string(endpoint);
+}
 
 }  // namespace dapple

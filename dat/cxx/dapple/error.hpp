@@ -3,6 +3,7 @@
 
 #include <dapple/extensions.h>
 
+#include <array>
 #include <boost/asio/error.hpp>
 #include <boost/system/error_code.hpp>
 #include <boost/system/system_error.hpp>
@@ -13,7 +14,7 @@
 namespace dapple {
 
 // The failures for which neither DAT nor Asio has a code.
-enum class Errc { unknown_peer = 1, not_registered };
+enum class Errc { unknown_peer = 1, not_registered, not_listening, already_member, not_member };
 
 namespace detail {
 
@@ -30,6 +31,9 @@ class DappleCategory final : public boost::system::error_category {
     switch (static_cast<Errc>(value)) {
       case Errc::unknown_peer: return "the peer is not in the address table";
       case Errc::not_registered: return "the memory is not inside a Buffer of this adapter";
+      case Errc::not_listening: return "the socket does not listen";
+      case Errc::already_member: return "the socket has joined that group already";
+      case Errc::not_member: return "the socket has not joined that group";
     }
     return "unknown error";
   }
@@ -45,8 +49,9 @@ class DatCategory final : public boost::system::error_category {
     const char* type = nullptr;
     const char* subtype = nullptr;
     if (dat_strerror(status, &type, &subtype) != DAT_SUCCESS) return "unknown DAT status";
-    if (DAT_GET_SUBTYPE(status) == 0) return type;
-    return std::string(type) + " (" + subtype + ")";
+    std::string text = std::string(words_for(status)) + " (" + type;
+    if (DAT_GET_SUBTYPE(status) != 0) text.append(", ").append(subtype);
+    return text + ")";
   }
 
   boost::system::error_condition default_error_condition(int value) const noexcept override {
@@ -59,6 +64,30 @@ class DatCategory final : public boost::system::error_category {
       case DAT_PRIVILEGES_VIOLATION: return errc::permission_denied;
       case DAT_PROVIDER_NOT_FOUND: return errc::no_such_device;
       default: return {value, *this};
+    }
+  }
+
+ private:
+  static const char* words_for(DAT_RETURN status) noexcept {
+    switch (DAT_GET_TYPE(status)) {
+      case DAT_SUCCESS: return "success";
+      case DAT_ABORT: return "the object was freed meanwhile";
+      case DAT_CONN_QUAL_IN_USE: return "something else listens on that qualifier or its TCP port";
+      case DAT_CONN_QUAL_UNAVAILABLE: return "the qualifier's TCP port may not be used";
+      case DAT_PORT_IN_USE: return "the port is in use";
+      case DAT_INSUFFICIENT_RESOURCES: return "memory, descriptors or room in a queue ran out";
+      case DAT_INVALID_ADDRESS: return "this adapter cannot use or reach that address";
+      case DAT_INVALID_HANDLE: return "the object is gone, or is of the wrong kind";
+      case DAT_INVALID_PARAMETER: return "a setting or an argument is not valid";
+      case DAT_INVALID_STATE: return "the object's state does not allow it";
+      case DAT_LENGTH_ERROR: return "the message is too long";
+      case DAT_MODEL_NOT_SUPPORTED:
+      case DAT_NOT_IMPLEMENTED: return "this adapter does not have that feature";
+      case DAT_PRIVILEGES_VIOLATION: return "the memory is not registered with that right";
+      case DAT_PROTECTION_VIOLATION: return "the memory belongs to another protection zone";
+      case DAT_PROVIDER_NOT_FOUND: return "there is no such adapter, or it does not work";
+      case DAT_TIMEOUT_EXPIRED: return "the time ran out";
+      default: return "the provider could not do it";
     }
   }
 };
@@ -99,6 +128,40 @@ inline constexpr DappleCategory kDappleCategory;
 inline constexpr DatCategory kDatCategory;
 inline constexpr TransferCategory kTransferCategory;
 
+// See CauseTrap.
+inline thread_local std::array<char, 1024> providers_cause{};
+
+// Its text is a sentence for people, without the category and value that Boost adds.
+class Failure final : public boost::system::system_error {
+ public:
+  Failure(const error_code& code, const std::string& action)
+      : system_error(code), text_("cannot " + action + ": " + cause_of(code)) {}
+  [[nodiscard]] const char* what() const noexcept override { return text_.what(); }
+
+ private:
+  static std::string cause_of(const error_code& code) {
+    if (code.category() == kDatCategory && providers_cause[0] != '\0')
+      return providers_cause.data();
+    if (code == asio::error::connection_refused) return "nobody listens there, or it refused";
+    if (code == asio::error::connection_reset) return "the peer closed, died or was cut off";
+    if (code.category() == kDappleCategory &&
+        code.value() == static_cast<int>(Errc::unknown_peer)) {
+      return code.message() + ", and has not been heard from lately";
+    }
+    if (code == asio::error::timed_out) return "the time ran out";
+    if (code == asio::error::bad_descriptor) return "it is closed, or was moved from";
+    if (code == asio::error::operation_aborted) return "it was cancelled or closed meanwhile";
+    if (code == asio::error::not_connected) return "it has not been connected";
+    return code.message();
+  }
+
+  std::runtime_error text_;  // a string whose copy cannot throw
+};
+
+[[noreturn, gnu::noinline]] inline void fail(error_code code, const char* action) {
+  throw Failure(code, action);
+}
+
 }  // namespace detail
 
 // Its values are DAT_RETURNs.
@@ -121,77 +184,19 @@ class OnError {
   // NOLINTNEXTLINE(google-explicit-constructor)
   OnError(boost::system::error_code& code) noexcept : code_(&code) {}
 
-  void report(const boost::system::error_code& outcome, const char* operation) const {
+  // The exception says "cannot ACTION: CAUSE".
+  void report(const boost::system::error_code& outcome, const char* action) const {
     if (code_ != nullptr) {
       *code_ = outcome;
     } else if (outcome) {
-      raise(outcome, operation);
+      detail::fail(outcome, action);
     }
   }
 
  private:
-  [[noreturn, gnu::noinline]] static void raise(boost::system::error_code outcome,
-                                                const char* operation) {
-    throw boost::system::system_error(outcome, operation);
-  }
-
   boost::system::error_code* code_ = nullptr;
 };
 
-namespace detail {
-
-inline error_code from_dat(DAT_RETURN status) noexcept {
-  if (status == DAT_SUCCESS) return {};
-  return {static_cast<int>(status), dat_category()};
-}
-
-// A flush says only that the connection is gone, which Asio has a code for.
-inline error_code from_transfer(DAT_DTO_COMPLETION_STATUS status) noexcept {
-  if (status == DAT_DTO_SUCCESS) return {};
-  if (status == DAT_DTO_ERR_FLUSHED) return asio::error::connection_reset;
-  return {static_cast<int>(status), transfer_category()};
-}
-
-// Why an attempt to connect, or a connection, ended.
-inline error_code from_ending(const DAT_EVENT& event) noexcept {
-  switch (static_cast<int>(event.event_number)) {
-    case DAT_CONNECTION_EVENT_PEER_REJECTED:
-    case DAT_CONNECTION_EVENT_NON_PEER_REJECTED:
-    case DAT_IB_UD_CONNECTION_REJECT_EVENT: return asio::error::connection_refused;
-    case DAT_CONNECTION_EVENT_TIMED_OUT: return asio::error::timed_out;
-    case DAT_CONNECTION_EVENT_UNREACHABLE: return asio::error::host_unreachable;
-    case DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR:
-    case DAT_IB_UD_CONNECTION_ERROR_EVENT: return asio::error::connection_aborted;
-    default: return asio::error::connection_reset;
-  }
-}
-
-inline error_code not_supported() noexcept {
-  return from_dat(DAT_CLASS_ERROR | DAT_RETURN{DAT_MODEL_NOT_SUPPORTED});
-}
-
-// Its text is a sentence for people, without the category and value that Boost adds.
-class Failure final : public boost::system::system_error {
- public:
-  Failure(const error_code& code, const std::string& action)
-      : system_error(code), text_("cannot " + action + ": " + code.message()) {}
-  [[nodiscard]] const char* what() const noexcept override { return text_.what(); }
-
- private:
-  std::runtime_error text_;  // a string whose copy cannot throw
-};
-
-[[noreturn, gnu::noinline]] inline void fail(error_code code, const char* action) {
-  throw Failure(code, action);
-}
-
-inline void check(DAT_RETURN status, const char* action) {
-  if (status != DAT_SUCCESS) [[unlikely]] {
-    fail(from_dat(status), action);
-  }
-}
-
-}  // namespace detail
 }  // namespace dapple
 
 template <>

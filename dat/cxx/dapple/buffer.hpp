@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <dapple/detail/adapter.hpp>
+#include <dapple/adapter.hpp>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -83,6 +83,7 @@ class Buffer {
  private:
   template <class Memory>
   void open(Memory memory, Access access) {
+    const detail::CauseTrap trap(group_->device().ia());
     region_ =
         std::make_unique<detail::Region>(group_->device(), memory, static_cast<unsigned>(access));
     group_->buffers().insert(*region_);
