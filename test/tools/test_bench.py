@@ -103,6 +103,11 @@ class Bench(ToolTest):
                              status=1)
         self.assertIn("arrived corrupted", result.stderr)
 
+    def test_sets_datagrams_beside_plain_udp(self) -> None:
+        text = self.bench("udp-latency udp-rate").stdout
+        self.assertRegex(text, r"\| UDP \| UD latency, 8 B .* us \(spinning UDP socket\) \| [\d.,]+x")
+        self.assertRegex(text, r"M/s \(one `sendto` each\) \| [\d.,]+x \|")
+
     def test_another_build_is_measured_on_its_own_libraries(self) -> None:
         other = self.folder / "other"
         words = f"--against={other} shm-mpi-tail"

@@ -193,37 +193,38 @@ int perf_main(const Arguments& arguments) {
 }  // namespace
 
 Command perf_command() {
-  return {"perf",
-          "measure latency, message rate and bandwidth",
-          "Usage: dapple perf [OPTION...]           two processes on this host\n"
-          "       dapple perf --listen [OPTION...]  serve one client\n"
-          "       dapple perf [OPTION...] HOST      measure against that server\n\n"
-          "Measures latency, message rate and bandwidth through the DAT API.\n"
-          "A LIST is separated by commas. Sizes may end in K, M or G.\n",
-          Operands::kOptionalOne,
-          {kAdapterOption,
-           kDeviceOption,
-           {"operation,o", "LIST", "send, write, read, ud (default: all)"},
-           {"measure,m", "LIST", "latency, rate, bandwidth (default: all)"},
-           {"size,s", "LIST",
-            "sizes, or FIRST:LAST to sweep by doubling (default: 8; 1M for "
-            "bandwidth)"},
-           {"time,t", "SECONDS", "time for each row (default: 0.25)"},
-           {"iterations,n", "COUNT", "messages for each row, in place of a time"},
-           {"window,w", "COUNT", "messages in flight in a stream (default: 256; 32 for ud)"},
-           {"cpus,c", "LIST", "pin this side to the first CPU, and the server to the second"},
-           {"wait", nullptr, "block in dat_evd_wait rather than poll"},
-           {"signal-all", nullptr, "take a completion for every request"},
-           {"memory", "KIND", "malloc (default), or dapple for dapple_mem_alloc"},
-           {"target", "LIST",
-            "what the target of a write or read does while it watches a flag: poll (as MPI does), "
-            "watch, alternate"},
-           {"threads", "LIST",
-            "numbers of threads on one adapter, each driving both ends of its own connection"},
-           {"listen,l", nullptr, "be the server"},
-           {"port,p", "PORT", "the server's TCP port (default: 18620)"},
-           kJsonOption},
-          perf_main};
+  return {
+      "perf",
+      "measure latency, message rate and bandwidth",
+      "Usage: dapple perf [OPTION...]           two processes on this host\n"
+      "       dapple perf --listen [OPTION...]  serve one client\n"
+      "       dapple perf [OPTION...] HOST      measure against that server\n\n"
+      "Measures latency, message rate and bandwidth through the DAT API.\n"
+      "A LIST is separated by commas. Sizes may end in K, M or G.\n",
+      Operands::kOptionalOne,
+      {kAdapterOption,
+       kDeviceOption,
+       {"operation,o", "LIST", "send, write, read, ud (default: all)"},
+       {"measure,m", "LIST", "latency, rate, bandwidth (default: all)"},
+       {"size,s", "LIST",
+        "sizes, or FIRST:LAST to sweep by doubling (default: 8; 1M for "
+        "bandwidth)"},
+       {"time,t", "SECONDS", "time for each row (default: 0.25)"},
+       {"iterations,n", "COUNT", "messages for each row, in place of a time"},
+       {"window,w", "COUNT", "messages in flight in a stream (default: 256; 32 for ud over 64 B)"},
+       {"cpus,c", "LIST", "pin this side to the first CPU, and the server to the second"},
+       {"wait", nullptr, "block in dat_evd_wait rather than poll"},
+       {"signal-all", nullptr, "take a completion for every request"},
+       {"memory", "KIND", "malloc (default), or dapple for dapple_mem_alloc"},
+       {"target", "LIST",
+        "what the target of a write or read does while it watches a flag: poll (as MPI does), "
+        "watch, alternate"},
+       {"threads", "LIST",
+        "numbers of threads on one adapter, each driving both ends of its own connection"},
+       {"listen,l", nullptr, "be the server"},
+       {"port,p", "PORT", "the server's TCP port (default: 18620)"},
+       kJsonOption},
+      perf_main};
 }
 
 }  // namespace dapple::tool

@@ -17,7 +17,9 @@ constexpr std::uint32_t kSmallMessage = 8;
 constexpr std::uint32_t kBulkMessage = 1U << 20;
 constexpr std::uint32_t kStreamWindow = 256;
 constexpr std::uint32_t kLatencyWindow = 64;
-constexpr std::uint32_t kDatagramWindow = 32;  // fits a default UDP socket buffer
+// A default UDP socket buffer holds a stream's window of small datagrams, and this many of any.
+constexpr std::uint32_t kLargeDatagramWindow = 32;
+constexpr std::uint32_t kSmallDatagram = 64;
 constexpr std::uint32_t kMostThreads = 256;
 constexpr Seconds kDefaultTrialTime{0.25};
 
@@ -127,7 +129,8 @@ Trial Plan::trial_for(Operation operation, Measure measure, std::uint32_t size) 
   trial.operation = operation;
   trial.stream = measure != Measure::kLatency;
   trial.size = size;
-  const std::uint32_t usual = trial.datagram() ? kDatagramWindow : kStreamWindow;
+  const std::uint32_t usual =
+      trial.datagram() && size > kSmallDatagram ? kLargeDatagramWindow : kStreamWindow;
   trial.window =
       trial.stream ? static_cast<std::uint32_t>(window_.value_or(usual)) : kLatencyWindow;
   return trial;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <cstring>
+#include <type_traits>
 #include <vector>
 
 #include "device/udp/socket.hpp"
@@ -26,7 +28,9 @@ class RecentSenders {
 
   // The sender's value, new if need be, which lasts until the next call. It allocates nothing.
   Value& note(const SenderId& id) noexcept {
-    if (last_ == nullptr || last_->id != id) last_ = &note_another(id);
+    // The compiler inlines this comparison, and not the operator's.
+    static_assert(std::has_unique_object_representations_v<SenderId>);
+    if (last_ == nullptr || std::memcmp(&last_->id, &id, sizeof id) != 0) last_ = &note_another(id);
     return last_->value;
   }
 

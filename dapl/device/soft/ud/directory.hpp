@@ -48,7 +48,7 @@ class Directory {
     users_[index] = &user;
   }
   void remove(const DatagramUser& user) noexcept {
-    users_[QueuePairNumber::index_of(user.qpn)] = nullptr;
+    users_[QueuePairNumber::index_of(user.qpn)] = last_ = nullptr;
   }
   [[nodiscard, gnu::always_inline]] DatagramUser* find(std::uint32_t qpn) const noexcept {
     const std::uint32_t index = QueuePairNumber::index_of(qpn);
@@ -58,7 +58,11 @@ class Directory {
   // Null, once the loss is counted, if nobody may have the datagram.
   [[nodiscard, gnu::always_inline]] DatagramUser* addressee(
       const udp::DatagramHeader& header) noexcept {
-    DatagramUser* user = header.valid() ? find(header.qpn) : nullptr;
+    // A predicted branch lets the delivery start before the header's cache line has arrived.
+    if (last_ == nullptr || last_->qpn != header.qpn) [[unlikely]] {
+      last_ = find(header.qpn);
+    }
+    DatagramUser* user = header.valid() ? last_ : nullptr;
     if (user != nullptr && user->qkey == header.qkey) [[likely]] {
       return user;
     }
@@ -71,6 +75,7 @@ class Directory {
 
  private:
   std::vector<DatagramUser*> users_;
+  DatagramUser* last_ = nullptr;
 };
 
 }  // namespace dapple::device::soft

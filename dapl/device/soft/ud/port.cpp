@@ -1,5 +1,8 @@
 #include "device/soft/ud/port.hpp"
 
+#include <cstddef>
+#include <cstring>
+
 namespace dapple::device::soft {
 
 DatagramPort::DatagramPort(Context& context)
@@ -68,7 +71,10 @@ inline bool DatagramPort::take(Inbox::Slot& slot) noexcept {
 }
 
 inline bool DatagramPort::deliver(Inbox::Slot& slot) noexcept {
-  const udp::DatagramHeader header = slot.header;
+  // In the pieces that are read later: a load that spans two recent stores has to wait for both.
+  udp::DatagramHeader header;
+  std::memcpy(&header, &slot.header, offsetof(udp::DatagramHeader, sender_node));
+  header.sender_node = slot.header.sender_node;
   DatagramUser* user = directory_.addressee(header);
   if (user == nullptr) return true;
   Sender& sender = directory_.senders.note(header.sender());
@@ -122,10 +128,13 @@ bool DatagramPort::read_inbox() noexcept {
   }
   --polls_until_gap_check_;
   const std::uint64_t before = taken_;
-  const std::uint64_t end = before + (streaming_ ? kSlotsPerPoll : 1);
+  const std::uint64_t end = before + (streaming_ ? kDatagramsPerPoll : 1);
   while (taken_ != end) {
     Inbox::Slot& slot = inbox_.slots[taken_ % Inbox::kSlots];
-    if (slot.tag.load(std::memory_order_acquire) != taken_ + 1 || !take(slot)) break;
+    if (slot.tag.load(std::memory_order_acquire) != taken_ + 1) break;
+    // With several waiting, the writer is likely to be further ahead still.
+    if (taken_ - before >= 2) prefetch_for_read(&inbox_.slots[(taken_ + 10) % Inbox::kSlots]);
+    if (!take(slot)) break;
   }
   if (taken_ == before) return false;
   inbox_.taken.store(taken_, std::memory_order_release);
@@ -135,7 +144,7 @@ bool DatagramPort::read_inbox() noexcept {
 bool DatagramPort::read_past_gaps() noexcept {
   polls_until_gap_check_ = kPollsPerGapCheck;
   unsigned steps = 0;
-  for (bool more = true; more && steps < kSlotsPerPoll; ++steps) {
+  for (bool more = true; more && steps < kDatagramsPerPoll; ++steps) {
     Inbox::Slot& slot = inbox_.slots[taken_ % Inbox::kSlots];
     const bool published = slot.tag.load(std::memory_order_acquire) == taken_ + 1;
     if (Inbox::Slot* late = held_.published()) {

@@ -47,7 +47,6 @@ class DatagramPort final : public Task {
   bool rest_fully() noexcept override;
 
  private:
-  static constexpr unsigned kSlotsPerPoll = 32;
   // Looking for a stopped writer takes a cache line from the others, so most polls do not.
   static constexpr std::uint32_t kPollsPerGapCheck = 1024;
 
