@@ -6,31 +6,14 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <optional>
 
-#include "support/buffer.hpp"
+#include "verbs/diagnostics.hpp"
 
 namespace dapple::test {
 
 inline void shell(const std::string& command, Where where = {}) {
   require(std::system(command.c_str()) == 0, command, where);
 }
-
-// Sets a variable until the end of the scope.
-class Setting {
- public:
-  Setting(const char* name, const std::string& value) : name_(name) {
-    if (const char* old = std::getenv(name)) old_ = old;
-    setenv(name, value.c_str(), 1);
-  }
-  Setting(const Setting&) = delete;
-  Setting& operator=(const Setting&) = delete;
-  ~Setting() { old_ ? setenv(name_, old_->c_str(), 1) : unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> old_;
-};
 
 // Gives what the libraries write on stderr.
 class Diagnostics {
