@@ -19,9 +19,8 @@ enum class TagUse : std::uint8_t {
   requester = 1,  // a handshake message from that side
   acceptor = 2,
   datagram = 3,
-  address = 4,       // a UD address of the soft device
-  offer_memory = 5,  // a message that passes descriptors, from the side that connects
-  grant_memory = 6,  // the answer to it
+  address = 4,   // a UD address of the soft device
+  handover = 5,  // a message that passes shared memory
 };
 
 // A tag in the making. It allocates nothing and cannot fail.

@@ -83,7 +83,7 @@ class InstanceData {
     constexpr std::array kNames{"netdev", "gid", "link", "udp_port", "listen"};
     if (equals == std::string_view::npos || std::ranges::find(kNames, name) == kNames.end()) {
       reject("unknown option \"" + std::string(word) +
-             "\"; the options are netdev=NAME, gid=INDEX, link=tcp, udp_port=FIRST[-LAST] and "
+             "\"; the options are netdev=NAME, gid=INDEX, link=tcp|shm, udp_port=FIRST[-LAST] and "
              "listen=all");
     }
     const std::string_view value = word.substr(equals + 1);
@@ -104,8 +104,11 @@ class InstanceData {
       settings.listen_on_all = true;
     } else if (lower_case(value) == "tcp") {
       settings.tcp_only = true;
+    } else if (lower_case(value) == "shm") {
+      settings.shm_only = true;
     } else {
-      reject("unknown link \"" + std::string(value) + "\"; use link=tcp, or leave it out");
+      reject("unknown link \"" + std::string(value) +
+             "\"; use link=tcp or link=shm, or leave it out");
     }
   }
 
@@ -114,8 +117,8 @@ class InstanceData {
     if (settings.device == "soft") {
       if (settings.port > 1) reject("the soft device has only port 1");
       if (settings.gid_index) reject("gid= is for RDMA devices, not for soft");
-    } else if (settings.device != "auto" && settings.tcp_only) {
-      reject("link=tcp is for the soft device alone");
+    } else if (settings.device != "auto" && (settings.tcp_only || settings.shm_only)) {
+      reject("link= is for the soft device alone");
     }
   }
 

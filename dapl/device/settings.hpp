@@ -18,6 +18,7 @@ struct Settings {
   std::string netdev;           // netdev=, else DAPL_SCM_NETDEV, else empty
   std::optional<int> gid_index;
   bool tcp_only = false;             // link=tcp
+  bool shm_only = false;             // link=shm
   std::uint16_t first_udp_port = 0;  // udp_port=; 0 means any
   std::uint16_t last_udp_port = 0;
   bool listen_on_all = false;  // listen=all

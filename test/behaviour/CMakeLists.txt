@@ -5,6 +5,8 @@ dapple_suite_program(behaviour_test
   shared_queues.cpp transfers.cpp windows.cpp xrc.cpp)
 target_sources(behaviour_test PRIVATE datagram_services.cpp)
 
+target_sources(behaviour_test PRIVATE job_key.cpp)
+
 set(program "$<TARGET_FILE:behaviour_test>")
 dapple_adapter_test(NAME behaviour.shm ADAPTER "soft 1 netdev=lo" TIMEOUT 300 LABELS sanitize
   COMMAND ${program})

@@ -110,6 +110,23 @@ BOOST_AUTO_TEST_CASE(a_writer_that_died_in_the_inbox_blocks_nobody_and_its_slot_
   BOOST_TEST(inbox.slots[0].tag > soft::Inbox::kSlots);
 }
 
+BOOST_AUTO_TEST_CASE(a_writer_from_another_pid_namespace_keeps_its_slot_only_while_it_lives) {
+  soft::Random random;
+  soft::ShmSegment writer_segment(random);
+  std::optional<soft::SegmentExchange> writer(std::in_place, writer_segment, random, nullptr,
+                                              false);
+  const soft::Mapping segment = map_home();
+  soft::Inbox& inbox = segment.as<soft::ShmSegmentLayout>().inbox;
+  BOOST_REQUIRE(soft::claim_position(inbox, 0, writer->writer_token()));
+  expect_laps(3);
+  BOOST_TEST(inbox.held[0]);
+  BOOST_TEST(inbox.slots[0].tag == 0U);
+  writer.reset();
+  expect_laps(3);
+  BOOST_TEST(!inbox.held[0]);
+  BOOST_TEST(inbox.slots[0].tag > soft::Inbox::kSlots);
+}
+
 BOOST_AUTO_TEST_CASE(writers_that_are_stopped_in_the_inbox_block_nobody_and_lose_nothing) {
   constexpr std::uint8_t kStopped = 16;
   const soft::Mapping segment = map_home();

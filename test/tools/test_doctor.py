@@ -2,15 +2,18 @@
 
 import ctypes
 import errno
+import json
 import platform
 import resource
 import struct
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import BUILD, SYSTEM_LIBRARIES, ToolTest, entry, main
+from harness import BUILD, DAPPLE, SYSTEM_LIBRARIES, ToolTest, entry, main
 
 PROCESS_VM_WRITEV = {"x86_64": 311, "aarch64": 271}
+SENDMSG = {"x86_64": 46, "aarch64": 211}
 SECCOMP_ALLOW, SECCOMP_ERRNO, SECCOMP_KILL = 0x7FFF0000, 0x00050000, 0x80000000
 PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
 
@@ -19,12 +22,12 @@ def limit(kind: int, soft: int, hard: int) -> Callable[[], None]:
     return lambda: resource.setrlimit(kind, (soft, hard))
 
 
-def forbid_cross_memory(action: int) -> Callable[[], None]:
+def forbid(call: dict[str, int], action: int) -> Callable[[], None]:
     def install() -> None:
         load_number, jump_if_equal, give = 0x20, 0x15, 0x06
         steps = [
             (load_number, 0, 0, 0),
-            (jump_if_equal, 0, 1, PROCESS_VM_WRITEV[platform.machine()]),
+            (jump_if_equal, 0, 1, call[platform.machine()]),
             (give, 0, 0, action),
             (give, 0, 0, SECCOMP_ALLOW),
         ]
@@ -82,8 +85,49 @@ class Doctor(ToolTest):
             (SECCOMP_ERRNO | errno.EPERM, "not permitted"),
             (SECCOMP_KILL, "Bad"),
         ):
-            findings = self.findings("cross-memory", before=forbid_cross_memory(action))
+            findings = self.findings("cross-memory", before=forbid(PROCESS_VM_WRITEV, action))
             self.expect(findings, "warning", cause, "seccomp")
+
+    def test_passing_shared_memory(self) -> None:
+        self.need(platform.machine() in SENDMSG, "this machine's system call numbers")
+        self.expect(self.findings("shared-memory"), "ok", "Unix socket", "")
+        findings = self.findings(
+            "shared-memory", before=forbid(SENDMSG, SECCOMP_ERRNO | errno.EPERM)
+        )
+        self.expect(findings, "warning", "sendmsg: Operation not permitted", "seccomp")
+
+    def lacking(self, *options: str) -> str:
+        """What doctor finds wrong with the container that unshare makes."""
+        trial = subprocess.run(["unshare", *options, "true"], capture_output=True, check=False)
+        if trial.returncode != 0:
+            self.skipTest(f"unshare {' '.join(options)} is not allowed")
+        words = *options, DAPPLE, "doctor", "--json"
+        result = self.dapple(*words, program="unshare")
+        findings = json.loads(result.stdout)["findings"]
+        faults = [f for f in findings if f["check"] == "container" and f["verdict"] != "ok"]
+        self.assertTrue(all(fault["remedy"] for fault in faults))
+        return " ".join(fault["detail"] for fault in faults)
+
+    def test_a_pid_namespace(self) -> None:
+        said = self.lacking("--pid", "--fork", "--mount-proc")
+        self.assertIn("lacks cross-memory attach", said)
+        self.assertIn(str(Path("/proc/self/ns/net").readlink()), said)
+        self.assertNotIn("/proc shows another", said)
+        self.assertIn("/proc shows another", self.lacking("--pid", "--fork"))
+
+    def test_nobody_in_a_user_namespace(self) -> None:
+        self.assertIn("all unknown users", self.lacking("--map-user=65534"))
+        self.assertNotIn("all unknown users", self.lacking("--map-user=1000"))
+
+    def test_job_key(self) -> None:
+        self.expect(self.findings("job-key"), "ok", "anybody", "")
+        key = self.folder / "key"
+        key.write_text("the key of this job")
+        keyed = {"DAPL_JOB_KEY_FILE": str(key)}
+        key.chmod(0o600)
+        self.expect(self.findings("job-key", env=keyed), "ok", "not encrypted", "")
+        key.chmod(0o644)
+        self.expect(self.findings("job-key", env=keyed, status=1), "failure", "mode 644", "umask")
 
     def test_bad_line(self) -> None:
         conf = self.conf(entry("good", "soft 1") + "bad u2.0 sometimes\n")

@@ -58,6 +58,7 @@ BOOST_AUTO_TEST_CASE(instance_data_forms) {
   BOOST_TEST(read_settings("soft 1 udp_port=7000").last_udp_port == 7000);
   BOOST_TEST(read_settings("siw0 1 udp_port=1-65535").first_udp_port == 1);
   BOOST_TEST(read_settings("siw0 1 udp_port=1-65535").last_udp_port == 65535);
+  BOOST_TEST(read_settings("soft 1 link=shm").shm_only);
   BOOST_TEST(read_settings("rxe0 1 gid=3").gid_index.value_or(-1) == 3);
   BOOST_TEST(read_settings("auto gid=0 link=tcp").gid_index.value_or(-1) == 0);
 }
@@ -75,6 +76,7 @@ BOOST_AUTO_TEST_CASE(bad_instance_data_is_named) {
   }
   check_mentions(settings_refusal("soft 1 listen=some"), "only the value all");
   check_mentions(settings_refusal("rxe0 1 link=tcp"), "for the soft device");
+  check_mentions(settings_refusal("rxe0 1 link=shm"), "for the soft device");
   check_mentions(settings_refusal("rxe0 one"), "port=one is not a number");
   check_mentions(settings_refusal("rxe0 1 gid=x"), "gid=x is not a number");
 }

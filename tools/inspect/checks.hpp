@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace dapple::tool {
@@ -40,6 +41,12 @@ void check_locked_memory(Findings& findings);
 void check_descriptors(Findings& findings);
 void check_cross_memory(Findings& findings);
 
+// container_checks.cpp
+void check_container(Findings& findings);
+void check_shared_memory(Findings& findings);
+
+// What follows `name` on its line of /proc/self/status; empty if there is none.
+std::string status_text(std::string_view name);
 // The first line of a file in /proc or /sys; empty if it cannot be read.
 std::string first_line(const std::filesystem::path& file);
 

@@ -18,14 +18,16 @@ struct Check {
   void (*run)(Findings&);
 };
 
-constexpr std::array<Check, 8> kChecks{{{"libdat2", check_registry},
-                                        {"dat.conf", check_dat_conf},
-                                        {"libdat", check_dat1},
-                                        {"device", check_rdma_devices},
-                                        {"locked-memory", check_locked_memory},
-                                        {"descriptors", check_descriptors},
-                                        {"cross-memory", check_cross_memory},
-                                        {"adapter", check_adapters}}};
+constexpr std::array<Check, 10> kChecks{{{"libdat2", check_registry},
+                                         {"dat.conf", check_dat_conf},
+                                         {"libdat", check_dat1},
+                                         {"device", check_rdma_devices},
+                                         {"locked-memory", check_locked_memory},
+                                         {"descriptors", check_descriptors},
+                                         {"cross-memory", check_cross_memory},
+                                         {"container", check_container},
+                                         {"shared-memory", check_shared_memory},
+                                         {"adapter", check_adapters}}};
 
 const char* verdict_name(Verdict verdict) {
   return std::array{"ok", "warning", "failure"}.at(static_cast<std::size_t>(verdict));
@@ -113,8 +115,8 @@ Command doctor_command() {
   return {"doctor",
           "find what is wrong with this machine, and how to mend it",
           "Usage: dapple doctor [--json]\n\n"
-          "Checks the libraries, dat.conf, devices, ports, GIDs and limits. Run it as the\n"
-          "user, and in the job or container, that has the trouble.\n"
+          "Checks the libraries, dat.conf, devices, ports, GIDs, limits, and what a container\n"
+          "lacks. Run it as the user, and in the job or container, that has the trouble.\n"
           "The exit status is 1 if there is a failure; warnings leave it 0.\n",
           Operands::kNone,
           {kJsonOption},

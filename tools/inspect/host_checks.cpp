@@ -21,14 +21,18 @@ constexpr rlim_t kUsualDescriptorLimit = 1024;
 
 // A hexadecimal field of /proc/self/status, or 0.
 std::uint64_t status_field(std::string_view name) {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(name)) return std::strtoull(&line[name.size()], nullptr, 16);
-  }
-  return 0;
+  return std::strtoull(status_text(name).c_str(), nullptr, 16);
 }
 
 }  // namespace
+
+std::string status_text(std::string_view name) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(name)) return line.substr(name.size());
+  }
+  return {};
+}
 
 std::string first_line(const std::filesystem::path& file) {
   std::string line;

@@ -47,6 +47,22 @@ bool registry_is_preloaded() {
   return preloaded != nullptr && std::string_view(preloaded).find("libdat2") != std::string::npos;
 }
 
+// The provider is the judge of a key file: `fault` is what it said of it.
+Finding job_key_finding(const std::string& fault) {
+  if (!fault.empty()) {
+    return {"job-key", Verdict::kFailure, fault,
+            "make one with 'umask 077; head -c 32 /dev/urandom >FILE', and give it to every "
+            "process of the job"};
+  }
+  const char* path = std::getenv("DAPL_JOB_KEY_FILE");
+  return {
+      "job-key", Verdict::kOk,
+      path == nullptr || *path == '\0'
+          ? "DAPL_JOB_KEY_FILE is not set, so anybody who can reach a listener may ask to connect"
+          : concat("only holders of the key in ", path, " can connect. Data is not encrypted"),
+      ""};
+}
+
 }  // namespace
 
 std::filesystem::path library_for_programs(const char* name) {
@@ -142,9 +158,13 @@ void check_adapters(Findings& findings) {
   const dat::Conf conf = conf_in_use();
   std::set<std::string> essential_names{"dapple", "dapple-soft"};
   std::size_t dead = 0;
+  std::string key_fault;
   for (const Probe& probe : probe_entries(all_entries(conf))) {
     const std::string& name = probe.entry.name;
     if (probe.entry.line != 0 && !probe.opens()) ++dead;
+    if (const auto at = probe.error.find("DAPL_JOB_KEY_FILE="); at != std::string::npos) {
+      key_fault = probe.error.substr(at);
+    }
     // A later line of the same name is only an alternative.
     const bool essential = essential_names.erase(name) != 0;
     if (probe.entry.line != 0 && !essential) continue;
@@ -158,6 +178,7 @@ void check_adapters(Findings& findings) {
                           "remove that cause; a fault above may be behind it"});
     }
   }
+  findings.push_back(job_key_finding(key_fault));
   if (dead > 0) {
     findings.push_back(
         {"adapter", Verdict::kWarning,

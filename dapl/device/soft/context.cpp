@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "base/log.hpp"
+
 namespace dapple::device::soft {
 
 DeviceState::DeviceState(const Settings& asked, const Address& own_address, DeviceHost& device_host)
@@ -9,6 +11,7 @@ DeviceState::DeviceState(const Settings& asked, const Address& own_address, Devi
       settings(asked),
       address(own_address),
       tcp_only(settings.tcp_only),
+      shm_only(settings.shm_only),
       mtu(std::min(settings.mtu.value_or(kMaxDatagram), kMaxDatagram)),
       peer_timeout(settings.peer_timeout),
       job_key(settings.job_key) {}
@@ -21,6 +24,42 @@ cm::QpInfo Context::info(cm::QpType type, std::uint32_t qpn) const {
   info.gid = segment.id();
   info.mtu = static_cast<std::uint8_t>(std::countr_zero(mtu / 128));
   return info;
+}
+
+ShmAddress Context::datagram_address() const {
+  ShmAddress own = shm_address();
+  own.channel_nonce = device.exchange.key_check(segment.id());
+  return own;
+}
+
+std::optional<Fallback> Context::obstacle_to(const cm::QpInfo& peer) const {
+  const std::uint8_t layout = ShmAddress::of(peer).layout_version;
+  if (tcp_only) return Fallback::own_link_tcp;
+  if (layout == 0) return Fallback::peer_link_tcp;
+  if (layout != kLayoutVersion) return Fallback::other_layout;
+  return std::nullopt;
+}
+
+std::shared_ptr<ShmPeer> Context::find_inbox(const cm::QpInfo& peer) {
+  std::optional<Fallback> obstacle = obstacle_to(peer);
+  if (ShmAddress::of(peer).channel_nonce != device.exchange.key_check(peer.gid)) {
+    warn_once(
+        "a UD address is from a process that does not have the same job key (DAPL_JOB_KEY_FILE), "
+        "so it will drop our datagrams");
+    obstacle = Fallback::other_key;
+  }
+  if (obstacle && !device.shm_only) return nullptr;
+  try {
+    if (obstacle) throw NoSharedMemory(*obstacle);
+    std::shared_ptr<ShmPeer> found = peers.find(peer);
+    found->open_for_datagrams(peer, segment.pid());
+    if (found->is_pending() || found->inbox().open.load() != 0) return found;
+    throw Error(failure(DAT_INVALID_ADDRESS), "the peer has no UD endpoint");
+  } catch (const Error& error) {
+    if (device.shm_only) throw shared_memory_required(error.what());
+    log_no_shared_memory(error);
+    return nullptr;
+  }
 }
 
 QueuePairNumber::QueuePairNumber(Context& context) : device_(context.device) {

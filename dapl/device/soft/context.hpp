@@ -19,6 +19,7 @@ struct DeviceState {
   const Settings settings;
   const Address address;
   const bool tcp_only;
+  const bool shm_only;
   const std::uint32_t mtu;
   const std::chrono::milliseconds peer_timeout;
   const std::shared_ptr<const cm::JobKey> job_key;
@@ -27,7 +28,7 @@ struct DeviceState {
   Random random;
   ShmSegment segment{random};
   KeyStore keys{segment, random, host};
-  PeerSegmentTable peer_segments;
+  SegmentExchange exchange{segment, random, job_key.get(), !tcp_only};
   std::unordered_set<std::uint32_t> xrc_numbers;  // of the queues of all domains
   std::uint32_t last_xrc_number = random.next();
   // Peers lately logged as dead, by a hash, so that many connections make one line. Any worker's.
@@ -49,9 +50,13 @@ struct alignas(kCacheLine) Context {
   [[nodiscard]] ShmAddress shm_address() const {
     return tcp_only ? ShmAddress{} : segment.shm_address();
   }
-  std::shared_ptr<ShmPeer> find_peer(const cm::QpInfo& peer) {
-    return tcp_only ? nullptr : peers.find(peer);
-  }
+  // The same for a UD queue pair, less its UDP port.
+  [[nodiscard]] ShmAddress datagram_address() const;
+  // What rules out shared memory with a peer before it is tried.
+  [[nodiscard]] std::optional<Fallback> obstacle_to(const cm::QpInfo& peer) const;
+  // The peer whose inbox takes datagrams for that queue pair. It may be pending. Null if they need
+  // UDP, which with link=shm is an Error.
+  std::shared_ptr<ShmPeer> find_inbox(const cm::QpInfo& peer);
 
   DeviceState& device;
   const unsigned worker;
@@ -66,7 +71,7 @@ struct alignas(kCacheLine) Context {
 
   Poller poller{segment, worker};
   KeyTable keys{device.keys, lock, segment.layout().bells[worker].accesses};
-  ShmPeerTable peers{segment, device.peer_segments, poller, worker, lock};
+  ShmPeerTable peers{segment, device.exchange, poller, worker, lock};
 };
 
 // A queue pair's number:

@@ -133,6 +133,9 @@ class SoftDevice final : public Device {
     return std::make_unique<SoftWorker>(state_, index, lock);
   }
 
+  [[nodiscard]] int control_descriptor() const override { return state_.exchange.descriptor(); }
+  void service_control() noexcept override { state_.exchange.serve(); }
+
   void on_thread_started() noexcept override { state_.segment.layout().liveness.begin(); }
   void on_thread_ending() noexcept override { state_.segment.layout().liveness.end(); }
 

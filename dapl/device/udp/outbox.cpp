@@ -52,6 +52,11 @@ void Outbox::add(const Route& route, const DatagramHeader& header,
                 segment.segment_length);
     next += segment.segment_length;
   }
+  if (socket_.key_) {
+    const cm::Tag tag =
+        socket_.key_->begin(cm::TagUse::datagram).add({&bytes_[used_], next}).finish();
+    std::memcpy(next, tag.data(), tag.size());
+  }
 
   const auto size = static_cast<std::uint32_t>(size_with(header.length));
   const bool continues = socket_.segments_ && count_ != 0 && entries_[count_ - 1].size == size &&

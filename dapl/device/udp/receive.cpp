@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "device/udp/batch.hpp"
 
 namespace dapple::device::udp {
@@ -72,6 +73,7 @@ std::optional<Datagram> Socket::next() noexcept {
 
 // Every datagram that arrives is checked here. Outbox::add makes them.
 bool Socket::accepts(std::span<const std::byte> bytes) noexcept {
+  if (key_ && !proves_key(bytes)) return false;
   const auto* header = reinterpret_cast<const DatagramHeader*>(bytes.data());
   if (bytes.size() < sizeof *header || !header->valid() ||
       bytes.size() != sizeof *header + header->length + trailer_size() ||
@@ -80,6 +82,24 @@ bool Socket::accepts(std::span<const std::byte> bytes) noexcept {
     return false;
   }
   return true;
+}
+
+bool Socket::proves_key(std::span<const std::byte> bytes) noexcept {
+  // The upper bound spares us hashing what a stranger has made long.
+  if (bytes.size() >= sizeof(DatagramHeader) + cm::kTagSize &&
+      bytes.size() <= sizeof(DatagramHeader) + kMaxPayload + cm::kTagSize &&
+      key_->begin(cm::TagUse::datagram)
+          .add(bytes.first(bytes.size() - cm::kTagSize))
+          .matches(bytes.last<cm::kTagSize>())) {
+    return true;
+  }
+  ++losses_.unauthenticated;
+  if (log_enabled(Topic::warning) && strangers_.admit()) {
+    log(Topic::warning, "dropped a datagram from ", to_text(route_.peer).data(),
+        " that did not prove the job key (DAPL_JOB_KEY_FILE); ", losses_.unauthenticated,
+        " so far");
+  }
+  return false;
 }
 
 void Socket::update_losses() noexcept {

@@ -37,7 +37,8 @@ Socket::Socket(const Settings& settings, const Address& own, ReceiveLosses& loss
     : own_(own.with_port(0)),
       bound_(settings.listen_on_all ? wildcard_like(own) : own_),
       group_hops_(settings.group_hop_limit),
-      losses_(losses) {
+      losses_(losses),
+      key_(settings.job_key) {
   open();
   const bool v6 = own_.family() == AF_INET6;
   const int level = v6 ? IPPROTO_IPV6 : IPPROTO_IP;
@@ -56,7 +57,8 @@ Socket::Socket(Socket& adapter, const Address& group)
     : own_(adapter.own_),
       bound_(adapter.route_to(group).peer),
       group_hops_(adapter.group_hops_),
-      losses_(adapter.losses_) {
+      losses_(adapter.losses_),
+      key_(adapter.key_) {
   const std::string action = "joining the group " + with_port_text(group);
   open();
   // Each member on this host binds the same address, and gets its own copy.

@@ -12,6 +12,7 @@
 #include <unordered_map>
 
 #include "base/descriptor.hpp"
+#include "base/rate_limit.hpp"
 #include "device/udp/format.hpp"
 
 namespace dapple::device::udp {
@@ -80,8 +81,8 @@ class Socket {
   [[nodiscard]] Route route_to(const Address& destination);
   [[nodiscard]] std::uint32_t path_payload(const Route& route);
 
-  // What follows the payload of each datagram.
-  [[nodiscard]] std::uint32_t trailer_size() const { return 0; }
+  // What follows the payload of each datagram: with a job key, its tag.
+  [[nodiscard]] std::uint32_t trailer_size() const { return key_ ? cm::kTagSize : 0; }
 
  private:
   friend class Outbox;
@@ -95,6 +96,7 @@ class Socket {
   [[nodiscard]] unsigned interface_index();
   void begin_message() noexcept;
   [[nodiscard]] bool accepts(std::span<const std::byte> bytes) noexcept;
+  [[gnu::noinline]] bool proves_key(std::span<const std::byte> bytes) noexcept;
 
   // Counts what ICMP has reported of earlier sends. Returns whether there was anything.
   bool read_errors() noexcept;
@@ -105,6 +107,8 @@ class Socket {
   Address bound_;  // that, the wildcard, or a group
   std::uint8_t group_hops_;
   ReceiveLosses& losses_;
+  std::shared_ptr<const cm::JobKey> key_;
+  RateLimit strangers_;
   Descriptor socket_;
   std::optional<unsigned> interface_;
   bool sends_to_groups_ = false;

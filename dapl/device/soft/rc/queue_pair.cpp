@@ -13,7 +13,6 @@ RcQueuePair::RcQueuePair(Context& context, const QueuePairSpec& spec, std::uint3
       requester_(spec, SoftCompletionQueue::sink_of(spec.request_queue)),
       responder_(context.keys, spec, SoftCompletionQueue::sink_of(spec.receive_queue), zone,
                  number_.value()),
-      nonce_(context.random.next64() | 1),
       read_depth_in_(spec.read_depth_in),
       read_depth_out_(spec.read_depth_out) {
   if (responder_.is_xrc()) responder_.xrc_domain().add_user(*this);
@@ -31,10 +30,9 @@ cm::QpInfo RcQueuePair::info() const {
       context_.info(responder_.is_xrc() ? cm::QpType::xrc : cm::QpType::rc, number_.value());
   info.read_depth = read_depth_in_;
   ShmAddress shm_address = context_.shm_address();
-  if (!accepting_ || offered_) shm_address.channel_nonce = nonce_;
-  if (offered_) shm_address.channel_number = static_cast<std::uint32_t>(offered_->channel_number());
   shm_address.features = ShmAddress::kCredits | ShmAddress::kSaysFarewell;
   shm_address.pid = static_cast<std::uint32_t>(context_.segment.pid());
+  negotiation_.describe(shm_address);
   shm_address.store(info);
   return info;
 }
@@ -45,19 +43,9 @@ void RcQueuePair::to_rtr(const cm::Path& path) {
   peer_node_ = std::bit_cast<std::array<std::uint64_t, 2>>(path.remote.gid)[1];
   peer_pid_ = shm_address.pid;
   peer_features_ = shm_address.features;
-  const bool acceptor = path.role == cm::Role::acceptor;
-  if (acceptor) nonce_ = shm_address.channel_nonce;
-  if (shm_address.channel_nonce != nonce_) return;
-  std::shared_ptr<ShmPeer> peer = context_.find_peer(path.remote);
-  if (!peer) return;
-  try {
-    Channel channel =
-        acceptor ? Channel::create(nonce_)
-                 : Channel::join(peer->pid(), static_cast<int>(shm_address.channel_number), nonce_);
-    offered_ =
-        std::make_unique<ShmLink>(parts(), std::move(peer), std::move(channel), path.remote.qpn);
-  } catch (const Error& error) {
-    log_no_shared_memory(error);
+  if (std::optional<ShmNegotiation::Shared> shared = negotiation_.begin(path)) {
+    offered_ = std::make_unique<ShmLink>(parts(), std::move(shared->peer),
+                                         std::move(shared->channel), path.remote.qpn);
   }
 }
 
@@ -76,7 +64,7 @@ void RcQueuePair::end_accept() noexcept {
 }
 
 void RcQueuePair::on_ready(std::uint32_t word) {
-  if (word != kJoined) {
+  if (!negotiation_.conclude(word)) {
     offered_.reset();
   } else if (!offered_ || !offered_->peer_has_joined()) {
     throw Error(failure(DAT_INVALID_ADDRESS),
@@ -88,11 +76,8 @@ void RcQueuePair::adopt_socket(int descriptor) {
   Descriptor socket(descriptor);
   end_accept();
   log(Topic::ep, "the connection with ", dapple::to_string(peer_address_), " uses ",
-      offered_ ? "shared memory" : "TCP");
+      offered_ ? "shared memory: " : "TCP: ", negotiation_.why());
   kind_ = offered_ ? DAPPLE_LINK_SHM : DAPPLE_LINK_TCP;
-  why_ = offered_            ? "the peer is on this host"
-         : context_.tcp_only ? "link=tcp is set here"
-                             : "no memory could be shared with the peer";
   if (offered_) {
     offered_->start(std::move(socket));
     link_ = std::move(offered_);

@@ -5,6 +5,7 @@
 
 #include "device/soft/rc/link.hpp"
 #include "device/soft/shm/link.hpp"
+#include "device/soft/shm/negotiation.hpp"
 
 namespace dapple::device::soft {
 
@@ -17,12 +18,14 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser, XrcUser {
 
   [[nodiscard]] cm::QpInfo info() const override;
   [[nodiscard]] std::uint8_t read_depth_limit() const override { return read_depth_out_; }
-  void to_init() override {}
+  void to_init() override {
+    if (!link_ && !offered_) negotiation_.restart();
+  }
   void to_rtr(const cm::Path& path) override;
   void to_rts(const cm::Path& path) override;
   std::unique_ptr<cm::AddressHandle> create_address_handle(const cm::QpInfo& remote,
                                                            const Address& address) override;
-  [[nodiscard]] std::uint32_t ready_word() const override { return offered_ ? kJoined : 0; }
+  [[nodiscard]] std::uint32_t ready_word() const override { return negotiation_.ready_word(); }
   void on_ready(std::uint32_t word) override;
   [[nodiscard]] bool wants_socket() const override { return true; }
   void adopt_socket(int descriptor) override;
@@ -41,13 +44,12 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser, XrcUser {
   void shut_down() noexcept override;
   [[nodiscard]] std::uint32_t pending_requests() noexcept override;
   [[nodiscard]] std::uint32_t pending_receives() noexcept override;
-  [[nodiscard]] LinkReport link() const noexcept override { return {kind_, why_, fault_}; }
+  [[nodiscard]] LinkReport link() const noexcept override {
+    return {kind_, kind_ == DAPPLE_LINK_NONE ? "" : negotiation_.why(), fault_};
+  }
   void add_probes(status::Probes& probes) const noexcept override;
 
  private:
-  // The requester's word that it has joined the acceptor's channel.
-  static constexpr std::uint32_t kJoined = 1;
-
   [[gnu::cold, gnu::noinline]] DAT_RETURN post_unlinked(const Request& request) noexcept;
   void on_revoked(std::uint32_t key) noexcept override;
   void on_queue_freed(const XrcQueue& queue) noexcept override {
@@ -69,9 +71,8 @@ class RcQueuePair final : public QueuePair, LinkOwner, KeyUser, XrcUser {
 
   std::unique_ptr<ShmLink> offered_;  // until the handshake settles on it
   DAPPLE_LINK_KIND kind_ = DAPPLE_LINK_NONE;
-  std::string why_;
   const char* fault_ = nullptr;
-  std::uint64_t nonce_;
+  ShmNegotiation negotiation_{context_};
   Address peer_address_;
   std::uint64_t peer_node_ = 0;  // half of its adapter's random id
   std::uint32_t peer_pid_ = 0;

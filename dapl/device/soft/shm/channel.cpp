@@ -18,7 +18,12 @@ Channel Channel::create(std::uint64_t nonce) {
 }
 
 Channel Channel::join(pid_t pid, int number, std::uint64_t nonce) {
-  Channel channel(open_shared_file(pid, number, channel_name(nonce), kSize), 1);
+  return join(open_shared_file(pid, number, channel_name(nonce), 0));
+}
+
+Channel Channel::join(Descriptor file) {
+  check_shared_file(file, kSize);
+  Channel channel(std::move(file), 1);
   channel.close_descriptor();
   return channel;
 }

@@ -90,7 +90,9 @@ class Channel {
  public:
   // The acceptor's end. Its descriptor must stay open until the requester has had time to join.
   static Channel create(std::uint64_t nonce);
+  // The requester's end, through /proc or from a handover.
   static Channel join(pid_t pid, int number, std::uint64_t nonce);
+  static Channel join(Descriptor file);
 
   [[nodiscard]] int number() const { return file_.get(); }
   // For when nobody will read them again.

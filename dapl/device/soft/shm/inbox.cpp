@@ -1,7 +1,6 @@
 #include "device/soft/shm/inbox.hpp"
 
 #include <algorithm>
-#include <csignal>
 
 namespace dapple::device::soft {
 
@@ -26,10 +25,10 @@ bool HeldSlots::pass(std::uint64_t position) noexcept {
   const Inbox::Slot& slot = inbox_.slots[position % Inbox::kSlots];
   if (const Held* held = find(slot)) {
     // Once a lap is often enough to ask whether its writer has died.
-    if (::kill(held->writer, 0) != 0 && errno == ESRCH && !is_published(*held)) release(slot);
+    if (is_writer_gone(held->writer) && !is_published(*held)) release(slot);
     return true;
   }
-  if (*writer <= 0) return true;
+  if (*writer == 0) return true;
   if (!claim_at(position + 1)) return false;
   held_.push_back({position, *writer});
   inbox_.held[position % Inbox::kSlots].store(true, std::memory_order_relaxed);

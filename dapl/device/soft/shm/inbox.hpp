@@ -30,11 +30,11 @@ std::optional<std::uint64_t> search_inbox(Inbox& inbox, std::uint64_t position,
 // Has `fill` write a header and `length` bytes of payload to the places that it is given, and
 // publishes them. False if the inbox is full.
 template <typename Fill>
-[[gnu::always_inline]] inline bool put_in_inbox(const ShmPeer& to, pid_t self,
-                                                const Inbox::Card& card, std::uint32_t length,
-                                                Fill fill) noexcept {
+[[gnu::always_inline]] inline bool put_in_inbox(const ShmPeer& to, const Inbox::Card& card,
+                                                std::uint32_t length, Fill fill) noexcept {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   Inbox& inbox = to.inbox();
+  const std::int32_t self = to.writer();
   std::uint64_t position = inbox.written.load(kRelaxed);
   // The line is on its way while the claim is made.
   prefetch_for_write(&inbox.slots[position % Inbox::kSlots]);

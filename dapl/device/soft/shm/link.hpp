@@ -28,7 +28,6 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
           std::uint32_t peer_qpn);
   ~ShmLink() override;
 
-  [[nodiscard]] int channel_number() const { return channel_.number(); }
   [[nodiscard]] bool peer_has_joined() const { return theirs_.zone.load() != 0; }
   void start(Descriptor socket);
   void add_probes(status::Probes& probes) const noexcept override;

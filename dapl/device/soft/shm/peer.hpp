@@ -1,4 +1,4 @@
-// One worker's dealings with a peer adapter whose segment we could open.
+// One worker's dealings with a peer adapter whose segment we have mapped, or are being handed.
 #pragma once
 
 #include <bitset>
@@ -6,7 +6,7 @@
 
 #include "device/soft/poller.hpp"
 #include "device/soft/shm/block_cache.hpp"
-#include "device/soft/shm/peer_segment.hpp"
+#include "device/soft/shm/segment_exchange.hpp"
 
 namespace dapple::device::soft {
 
@@ -19,15 +19,32 @@ class PeerDeathListener : public boost::intrusive::list_base_hook<AutoHook> {
   ~PeerDeathListener() = default;
 };
 
-// Once the process has died, this holds nothing of it, and what is written to it goes nowhere.
+// Until its segment has come the peer is pending, and its inbox looks full. Once the process has
+// died, this holds nothing of it, and what is written to it goes nowhere.
 class ShmPeer final : Watcher, public boost::intrusive::list_base_hook<AutoHook> {
  public:
-  ShmPeer(Poller& poller, BlockCache& cache, std::shared_ptr<PeerSegment> segment);
+  ShmPeer(Poller& poller, BlockCache& cache, SegmentExchange& exchange, const cm::Gid& id);
   ShmPeer(const ShmPeer&) = delete;
   ShmPeer& operator=(const ShmPeer&) = delete;
   ~ShmPeer();
 
+  [[nodiscard]] bool is_pending() const { return !segment_ && !dead_; }
+  // Maps the segment, if it has come on this socket. Returns whether it had, or throws.
+  bool take_grant(const HandoverSocket& socket);
+  // For a sender of datagrams. It asks for the segment if need be, and does not wait for it.
+  void open_for_datagrams(const cm::QpInfo& remote, pid_t self);
+  // Looks for the answer now. Otherwise the worker's thread does when it comes.
+  void look_for_grant() noexcept;
+  // The answer was no, so datagrams must go another way.
+  [[nodiscard]] bool has_refused() const { return refused_; }
+  // How we sign our claims in its inbox.
+  [[nodiscard]] std::int32_t writer() const { return writer_; }
+
+  // Only for a peer that is neither pending nor dead.
+  [[nodiscard]] const PeerSegment& segment() const { return *segment_; }
+  // See PeerSegment. Both are 0 while it is pending.
   [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] pid_t proc_pid() const { return proc_pid_; }
   [[nodiscard]] Inbox& inbox() const { return layout_->inbox; }
   [[nodiscard]] bool known_dead() const { return dead_; }
   [[nodiscard]] bool check_dead() const noexcept;
@@ -74,34 +91,42 @@ class ShmPeer final : Watcher, public boost::intrusive::list_base_hook<AutoHook>
  private:
   friend class ShmPeerTable;
 
+  void attach(std::shared_ptr<PeerSegment> segment);
+  void stop_asking() noexcept;
   void on_descriptor_ready() noexcept override;
   void report_freed_blocks() const noexcept;
 
   Poller& poller_;
-  std::shared_ptr<PeerSegment> segment_;  // null once dead
+  std::shared_ptr<PeerSegment> segment_;  // null while pending, and once dead
   ShmSegmentLayout* layout_;
-  const PublishedKey* keys_;
-  pid_t pid_;
-  KeyCipher cipher_;
-  bool attachable_;
+  const PublishedKey* keys_ = nullptr;
+  pid_t pid_ = 0;
+  std::int32_t writer_ = 0;
+  KeyCipher cipher_{};
+  bool attachable_ = false;
   bool dead_ = false;
+  bool refused_ = false;
+  pid_t proc_pid_ = 0;
   PeerBlocks blocks_;
   AutoList<PeerDeathListener> death_listeners_;
   std::bitset<kMaxWorkers> workers_;
   std::array<Descriptor, kMaxWorkers> pipes_;  // only for workers in another network namespace
+  SegmentExchange& exchange_;
+  cm::Gid id_;
+  std::optional<HandoverSocket> asking_;
 };
 
 // Shares one ShmPeer among all of a worker's connections and address handles that lead to it. It
 // also tells them when we have freed blocks, and drops our mappings when they have.
 class ShmPeerTable final : Task, BlockFreeListener {
  public:
-  ShmPeerTable(ShmSegment& segment, PeerSegmentTable& segments, Poller& poller, unsigned worker,
+  ShmPeerTable(ShmSegment& segment, SegmentExchange& exchange, Poller& poller, unsigned worker,
                WorkerLock& lock);
   ShmPeerTable(const ShmPeerTable&) = delete;
   ShmPeerTable& operator=(const ShmPeerTable&) = delete;
   ~ShmPeerTable() { segment_.set_listener(worker_, nullptr); }
 
-  // Null if the peer is on another host, or shared memory cannot be set up; the cause is logged.
+  // A peer that is pending may be anywhere: only a handover can tell. Throws Error.
   std::shared_ptr<ShmPeer> find(const cm::QpInfo& remote);
 
  private:
@@ -111,7 +136,7 @@ class ShmPeerTable final : Task, BlockFreeListener {
   void rest() noexcept override {}
 
   ShmSegment& segment_;
-  PeerSegmentTable& segments_;
+  SegmentExchange& exchange_;
   Poller& poller_;
   unsigned worker_;
   WorkerLock& lock_;
@@ -120,8 +145,5 @@ class ShmPeerTable final : Task, BlockFreeListener {
   AutoList<ShmPeer> all_;
   Clock::time_point last_report_;
 };
-
-// Says why a peer is reached through sockets: loudly only if something ran out.
-void log_no_shared_memory(const Error& error);
 
 }  // namespace dapple::device::soft

@@ -7,29 +7,53 @@
 #include "base/log.hpp"
 
 namespace dapple::device::soft {
+namespace {
 
-PeerSegment::PeerSegment(const cm::Gid& id, const ShmAddress& address)
-    : pid_(static_cast<pid_t>(address.pid.value())),
+// With hidepid, a process that is merely hidden would seem to be gone.
+pid_t if_shown_by_proc(pid_t pid) {
+  return pid != 0 && ::access(("/proc/" + std::to_string(pid) + "/task").c_str(), X_OK) == 0 ? pid
+                                                                                             : 0;
+}
+
+}  // namespace
+
+PeerSegment::PeerSegment(const cm::Gid& id, pid_t pid, int file_number)
+    : pid_(pid),
       // Opened first: if the segment then proves to be the right one, so is this process.
       process_(open_process(pid_)),
-      file_number_(static_cast<int>(address.segment_number.value())),
+      file_number_(file_number),
       name_(segment_name(id)) {
   const Descriptor file = open_shared_file(pid_, file_number_, name_, kBlocksOffset);
   process_ = unless_scarce(std::move(process_));
+  map(id, file);
+}
+
+PeerSegment::PeerSegment(const cm::Gid& id, pid_t pid, Descriptor file, Descriptor lifeline)
+    : pid_(if_shown_by_proc(pid)), process_(std::move(lifeline)), file_(std::move(file)) {
+  check_shared_file(file_, kBlocksOffset);
+  map(id, file_);
+}
+
+void PeerSegment::map(const cm::Gid& id, const Descriptor& file) {
   layout_ = Mapping(file, 0, kKeysOffset);
   keys_ = Mapping(file, kKeysOffset, kKeysSize, false);
-  attachable_ = probe_attach(id);
-  if (!attachable_) {
-    log(Topic::device, "cross-memory attach to process ", pid_,
-        " is forbidden, so large and one-sided transfers are copied through the ring");
+  if (layout().id != id) {
+    throw Error(failure(DAT_INVALID_ADDRESS), "the peer's shared memory is another adapter's");
   }
+  attachable_ = pid_ != 0 && probe_attach(id);
+  if (attachable_) return;
+  log(Topic::device, "cross-memory attach to a peer is ",
+      pid_ != 0 ? "forbidden" : "not possible across PID namespaces",
+      ", so large and one-sided transfers are copied through the ring");
 }
 
 Mapping PeerSegment::map_block(std::uint64_t offset, std::uint64_t size) const {
   if (offset < kBlocksOffset || offset + size < offset) {
     throw Error(failure(DAT_INVALID_ADDRESS), "the peer's block is outside its shared memory");
   }
-  return {open_shared_file(pid_, file_number_, name_, offset + size), offset, size};
+  if (!file_) return {open_shared_file(pid_, file_number_, name_, offset + size), offset, size};
+  check_shared_file(file_, offset + size);
+  return {file_, offset, size};
 }
 
 bool PeerSegment::probe_attach(const cm::Gid& id) const {

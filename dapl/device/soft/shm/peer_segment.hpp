@@ -1,5 +1,6 @@
 // Our mapping of the segment of a peer adapter: one of the same user, on the same host. All our
-// workers share it, and it never changes. Its only descriptor is the pidfd.
+// workers share it, and it never changes. It keeps one descriptor to learn of the peer's end, and
+// the file too if that cannot be opened again through /proc.
 #pragma once
 
 #include <map>
@@ -11,10 +12,15 @@ namespace dapple::device::soft {
 
 class PeerSegment {
  public:
-  PeerSegment(const cm::Gid& id, const ShmAddress& address);
+  // Through /proc, and from a handover. `pid` is ProcessIdentity::pid_of the peer.
+  PeerSegment(const cm::Gid& id, pid_t pid, int file_number);
+  PeerSegment(const cm::Gid& id, pid_t pid, Descriptor file, Descriptor lifeline);
 
+  // 0 if the peer has no id that means the same to it, to us and to our /proc.
   [[nodiscard]] pid_t pid() const { return pid_; }
-  // A pidfd, or none before Linux 5.3.
+  // The same, but also 0 if its descriptors cannot be opened there.
+  [[nodiscard]] pid_t proc_pid() const { return file_ ? 0 : pid_; }
+  // Ready once the peer has ended: a lifeline, a pidfd, or none before Linux 5.3.
   [[nodiscard]] const Descriptor& process() const { return process_; }
   [[nodiscard]] ShmSegmentLayout& layout() const { return layout_.as<ShmSegmentLayout>(); }
   [[nodiscard]] const PublishedKey* keys() const { return &keys_.as<const PublishedKey>(); }
@@ -25,11 +31,13 @@ class PeerSegment {
   [[nodiscard]] Mapping map_block(std::uint64_t offset, std::uint64_t size) const;
 
  private:
+  void map(const cm::Gid& id, const Descriptor& file);
   [[nodiscard]] bool probe_attach(const cm::Gid& id) const;
 
   pid_t pid_;
   Descriptor process_;
-  int file_number_;  // in the peer
+  Descriptor file_;
+  int file_number_ = -1;  // in the peer
   std::string name_;
   Mapping layout_;
   Mapping keys_;
@@ -56,7 +64,5 @@ class PeerDirectory {
   std::map<cm::Gid, std::weak_ptr<T>> known_;
   std::size_t purge_at_ = 16;
 };
-
-using PeerSegmentTable = PeerDirectory<PeerSegment>;
 
 }  // namespace dapple::device::soft

@@ -82,6 +82,7 @@ ShmSegment::ShmSegment(Random& random) : pid_(::getpid()) {
   ShmSegmentLayout& shared = layout();
   shared.own_address = address_of(&shared);
   shared.id = id_;
+  shared.privileges = identity_.privileges;
 }
 
 ShmAddress ShmSegment::shm_address() const {
@@ -89,6 +90,8 @@ ShmAddress ShmSegment::shm_address() const {
   shm_address.layout_version = kLayoutVersion;
   shm_address.pid = static_cast<std::uint32_t>(pid_);
   shm_address.segment_number = static_cast<std::uint32_t>(file_.get());
+  shm_address.pid_namespace = identity_.pid_namespace;
+  shm_address.host = identity_.host;
   return shm_address;
 }
 

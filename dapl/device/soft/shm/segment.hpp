@@ -10,6 +10,7 @@
 #include "device/soft/random.hpp"
 #include "device/soft/shm/address.hpp"
 #include "device/soft/shm/file_space.hpp"
+#include "device/soft/shm/identity.hpp"
 #include "device/soft/shm/segment_layout.hpp"
 #include "device/soft/shm/shared_file.hpp"
 
@@ -32,6 +33,8 @@ class ShmSegment {
 
   [[nodiscard]] const cm::Gid& id() const { return id_; }
   [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] const ProcessIdentity& identity() const { return identity_; }
+  [[nodiscard]] int descriptor() const { return file_.get(); }
   [[nodiscard]] ShmSegmentLayout& layout() const { return mapping_.as<ShmSegmentLayout>(); }
   [[nodiscard]] PublishedKey* keys() const {
     return reinterpret_cast<PublishedKey*>(mapping_.data() + kKeysOffset);
@@ -56,6 +59,7 @@ class ShmSegment {
 
   cm::Gid id_{};
   pid_t pid_;
+  ProcessIdentity identity_ = ProcessIdentity::read();
   Descriptor file_;
   Mapping mapping_;
   std::uint32_t reserved_keys_ = 0;

@@ -133,7 +133,7 @@ struct Inbox {
   // Who took a slot last.
   struct alignas(std::uint64_t) Claim {
     std::uint32_t laps;   // how often it has been claimed
-    std::int32_t writer;  // a process id
+    std::int32_t writer;  // a process id, or if negative a SegmentExchange::writer_token
   };
   static std::uint32_t lap_of(std::uint64_t position) {
     return static_cast<std::uint32_t>(position / kSlots);
@@ -176,6 +176,7 @@ struct ShmSegmentLayout {
   std::atomic<std::uint32_t> key_count;     // slots that have memory behind them
   std::atomic<std::uint32_t> blocks_freed;  // of those that peers may have mapped
   LivenessMutex liveness;
+  std::uint64_t privileges;  // see ProcessIdentity
   std::array<Bell, kMaxWorkers> bells;
   Inbox inbox;
 };

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "device/soft/cursor.hpp"
+#include "device/soft/shm/fallback.hpp"
 
 namespace dapple::device::soft {
 namespace {
@@ -26,11 +27,9 @@ Descriptor open_if_named(pid_t pid, int number, const std::string& expected) {
     throw system_failure("examining " + path, errno);
   }
   if (std::string_view(name.data(), static_cast<std::size_t>(length)) != expected) {
-    throw Error(failure(DAT_INVALID_ADDRESS), "the peer is not a process on this host");
+    throw Error(failure(DAT_INVALID_ADDRESS), path + " is not the peer's");
   }
-  if (status.st_uid != ::geteuid()) {
-    throw Error(failure(DAT_INVALID_ADDRESS), "the peer belongs to another user");
-  }
+  if (status.st_uid != ::geteuid()) throw NoSharedMemory(Fallback::other_user);
   // A pipe that we also hold for reading never raises SIGPIPE.
   return Descriptor::checked(::open(own_path.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK),
                              "opening " + path);
@@ -108,23 +107,31 @@ bool release_pages(const Descriptor& file, std::uint64_t offset, std::uint64_t s
 }
 
 Descriptor unless_scarce(Descriptor descriptor) {
+  if (descriptor) check_not_scarce(descriptor.get());
+  return descriptor;
+}
+
+void check_not_scarce(int descriptor) {
   // The kernel gives out the lowest free number, so all below this one are in use.
   rlimit limit{};
-  if (descriptor && ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-      static_cast<rlim_t>(descriptor.get()) >= limit.rlim_cur / 4 * 3) {
+  if (::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+      static_cast<rlim_t>(descriptor) >= limit.rlim_cur / 4 * 3) {
     throw Error(failure(DAT_INSUFFICIENT_RESOURCES),
                 "three quarters of the limit of " + std::to_string(limit.rlim_cur) +
                     " descriptors are in use; raise it with ulimit -n");
   }
-  return descriptor;
 }
 
-Descriptor open_shared_file(pid_t pid, int number, const std::string& name, std::uint64_t size) {
-  Descriptor file = open_if_named(pid, number, "/memfd:" + name + " (deleted)");
+void check_shared_file(const Descriptor& file, std::uint64_t size) {
   const int seals = ::fcntl(file.get(), F_GET_SEALS);
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || file_size(file) < size) {
     throw Error(failure(DAT_INVALID_ADDRESS), "the peer's shared memory is too small or unsealed");
   }
+}
+
+Descriptor open_shared_file(pid_t pid, int number, const std::string& name, std::uint64_t size) {
+  Descriptor file = open_if_named(pid, number, "/memfd:" + name + " (deleted)");
+  check_shared_file(file, size);
   return file;
 }
 

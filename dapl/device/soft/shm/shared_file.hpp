@@ -1,5 +1,5 @@
-// Memory shared through anonymous files, which peers open through /proc. They vanish with their
-// last user, and only a process that may inspect ours can reach them.
+// Memory shared through anonymous files, which peers open through /proc or are handed. They vanish
+// with their last user, and no other user's process can reach them.
 #pragma once
 
 #include <sys/types.h>
@@ -62,6 +62,10 @@ bool release_pages(const Descriptor& file, std::uint64_t offset, std::uint64_t s
 // For a descriptor that we would keep for a peer. Throws if it is in the last quarter of the limit,
 // which is left to the program and its connections.
 Descriptor unless_scarce(Descriptor descriptor);
+void check_not_scarce(int descriptor);
+
+// Throws unless the file is shared memory that has at least this size, and always will.
+void check_shared_file(const Descriptor& file, std::uint64_t size);
 
 // These throw unless descriptor `number` of process `pid` is the named object, and is our user's.
 Descriptor open_shared_file(pid_t pid, int number, const std::string& name, std::uint64_t size);

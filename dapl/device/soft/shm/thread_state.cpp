@@ -18,6 +18,7 @@ namespace {
 class TaskFile {
  public:
   TaskFile(pid_t process, std::uint32_t thread, const char* name) noexcept {
+    if (process == 0) return;
     // A poll or a post can get here.
     const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
     static_cast<void>(

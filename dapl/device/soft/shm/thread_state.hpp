@@ -21,6 +21,8 @@ inline std::uint32_t current_thread_id(pid_t process) noexcept {
   return static_cast<std::uint32_t>(known.thread);
 }
 
+// To both of these, a `process` of 0 is one in another PID namespace, of which nothing is known.
+
 // Whether the thread is stopped or gone, and so certainly not in the middle of a system call.
 bool is_stopped_or_gone(pid_t process, std::uint32_t thread) noexcept;
 

@@ -9,24 +9,23 @@
 #include "base/log.hpp"
 #include "device/soft/random.hpp"
 #include "device/soft/raw_calls.hpp"
+#include "device/soft/shm/abstract_name.hpp"
 #include "device/soft/shm/shared_file.hpp"
 
 namespace dapple::device::soft {
 namespace {
 
-// A sockaddr_un in the abstract namespace.
-struct WakeupName {
-  explicit WakeupName(std::uint64_t name) {
-    for (char& digit : digits) {
-      digit = "0123456789abcdef"[name % 16];
-      name /= 16;
-    }
-  }
-
-  sa_family_t family = AF_UNIX;
-  std::array<char, 8> prefix{'\0', 'd', 'a', 'p', 'p', 'l', 'e', '-'};
-  std::array<char, 16> digits;
-};
+// Returns whether it was sent, or else the worker is gone.
+bool send_ring(int socket, const WakeupAddress& to) {
+  AbstractName name(AbstractName::Kind::bell, to.socket_name);
+  iovec nothing{};
+  msghdr message{};
+  message.msg_name = name.get();
+  message.msg_namelen = sizeof name;
+  message.msg_iov = &nothing;
+  message.msg_iovlen = 1;
+  return raw::send(socket, message) == 0 || errno == ECONNREFUSED;
+}
 
 }  // namespace
 
@@ -34,9 +33,8 @@ Wakeup::Wakeup(WakeupAddress& address)
     : socket_(Descriptor::checked(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
                                   "creating the adapter's doorbell")) {
   address.socket_name = Random().next64() | 1;
-  const WakeupName name(address.socket_name);
   std::array<int, 2> ends{};
-  if (::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0 ||
+  if (AbstractName(AbstractName::Kind::bell, address.socket_name).bind(socket_.get()) != 0 ||
       ::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
     throw system_failure("creating the adapter's doorbell", errno);
   }
@@ -81,17 +79,8 @@ void Wakeup::ring(pid_t pid, const WakeupAddress& other) noexcept {
   streak_ = std::exchange(last_woken_, other.socket_name) == other.socket_name ? streak_ + 1 : 0;
   if (other.socket_name == partner_) return raw::ring(partner_pipe_.get());
 
-  WakeupName name(other.socket_name);
-  iovec nothing{};
-  msghdr message{};
-  message.msg_name = &name;
-  message.msg_namelen = sizeof name;
-  message.msg_iov = &nothing;
-  message.msg_iovlen = 1;
-  // A refusal means that the worker is gone.
-  if (raw::send(socket_.get(), message) != 0 && errno != ECONNREFUSED)
-    ring_through_proc(pid, other);
-  if (streak_ == kLongStreak) adopt_pipe(pid, other);
+  if (!send_ring(socket_.get(), other)) ring_another_way(pid, other);
+  if (streak_ == kLongStreak && pid != 0) adopt_pipe(pid, other);
 }
 
 void Wakeup::adopt_pipe(pid_t pid, const WakeupAddress& other) noexcept {
@@ -104,12 +93,16 @@ void Wakeup::adopt_pipe(pid_t pid, const WakeupAddress& other) noexcept {
   }
 }
 
-void Wakeup::ring_through_proc(pid_t pid, const WakeupAddress& other) const noexcept {
+void Wakeup::ring_another_way(pid_t pid, const WakeupAddress& other) noexcept {
   const CancelState uncancellable(PTHREAD_CANCEL_DISABLE);
   try {
-    raw::ring(open_pipe(pid, other.pipe_number, other.pipe_inode).get());
+    if (pid != 0) return raw::ring(open_pipe(pid, other.pipe_number, other.pipe_inode).get());
+    // A new socket has nothing unread. So if it finds no room, the worker's is ringing already.
+    const Descriptor socket =
+        Descriptor::checked(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "creating a socket");
+    if (!send_ring(socket.get(), other) && errno != EAGAIN) throw system_failure("sending", errno);
   } catch (const std::exception& error) {
-    log(Topic::warning, "process ", pid, " could not be woken: ", error.what());
+    log(Topic::warning, "a peer on this host could not be woken: ", error.what());
   }
 }
 

@@ -28,12 +28,16 @@ class Wakeup {
   [[nodiscard]] bool reaches(const WakeupAddress& other) const {
     return network_ != 0 && network_ == other.network;
   }
-  // Wakes a worker of process `pid`, for which reaches() holds.
+  // Whether it is known not to be.
+  [[nodiscard]] bool is_apart_from(const WakeupAddress& other) const {
+    return network_ != 0 && other.network != 0 && network_ != other.network;
+  }
+  // Wakes a worker in our namespace. `pid` is its process, or 0 if /proc cannot open its pipe.
   void ring(pid_t pid, const WakeupAddress& other) noexcept;
 
  private:
   bool clear(bool pipe) const noexcept;
-  void ring_through_proc(pid_t pid, const WakeupAddress& other) const noexcept;
+  static void ring_another_way(pid_t pid, const WakeupAddress& other) noexcept;
   void adopt_pipe(pid_t pid, const WakeupAddress& other) noexcept;
 
   Descriptor socket_;

@@ -18,7 +18,7 @@ Sent Overflow::send(const std::shared_ptr<ShmPeer>& peer, const udp::DatagramHea
   const auto found = queues_.find(peer.get());
   if (found != queues_.end()) advance(found->second);
   if (found == queues_.end() || found->second.datagrams.empty()) {
-    if (put_in_inbox(*peer, self_, card_, header.length, fill)) return Sent::yes;
+    if (put_in_inbox(*peer, card_, header.length, fill)) return Sent::yes;
   } else if (found->second.bytes >= kMostBytes) {
     if (!found->second.is_stalled()) return Sent::not_now;
     peer->inbox().dropped.fetch_add(1, std::memory_order_relaxed);
@@ -48,7 +48,7 @@ bool Overflow::advance(Queue& queue) const noexcept {
       header = first.header;
       std::ranges::copy(first.payload, bytes);
     };
-    if (!put_in_inbox(*queue.peer, self_, card_, first.header.length, fill)) break;
+    if (!put_in_inbox(*queue.peer, card_, first.header.length, fill)) break;
     queue.bytes -= sizeof(Datagram) + first.payload.size();
     queue.datagrams.pop_front();
   }
@@ -60,7 +60,7 @@ bool Overflow::retry() noexcept {
   for (auto next = queues_.begin(); next != queues_.end();) {
     Queue& queue = next->second;
     worked |= advance(queue);
-    if (queue.peer->known_dead()) {
+    if (queue.peer->known_dead() || queue.peer->has_refused()) {
       for (const Datagram& lost : queue.datagrams) {
         DatagramUser* sender = directory_.find(lost.header.sender_qpn);
         if (sender != nullptr) ++sender->send_losses.unreachable;
@@ -86,7 +86,9 @@ bool Overflow::Queue::is_stalled() noexcept {
   if (stalled || now - checked_at < 200us) return stalled;
   checked_at = now;
   const pid_t pid = peer->pid();
-  stalled = now - moved_at > 1s || is_stopped_or_gone(pid, static_cast<std::uint32_t>(pid));
+  // Of a peer in another PID namespace /proc shows nothing, so others wait less for it.
+  stalled = now - moved_at > (pid != 0 ? 1000ms : 100ms) ||
+            is_stopped_or_gone(pid, static_cast<std::uint32_t>(pid));
   return stalled;
 }
 
@@ -94,6 +96,7 @@ void Overflow::linger() noexcept {
   using namespace std::chrono_literals;
   const Clock::time_point deadline = Clock::now() + 200ms;
   wait_until([&] {
+    for (auto& entry : queues_) entry.second.peer->look_for_grant();
     retry();
     return Clock::now() > deadline ||
            std::ranges::all_of(queues_, [](auto& entry) { return entry.second.is_stalled(); });

@@ -18,8 +18,8 @@ enum class Sent : std::uint8_t { yes, not_now, dropped };
 class Overflow {
  public:
   // `directory` is for counting what a peer's death loses.
-  Overflow(pid_t self, const Inbox::Card& card, const Directory& directory)
-      : self_(self), card_(card), directory_(directory) {}
+  Overflow(const Inbox::Card& card, const Directory& directory)
+      : card_(card), directory_(directory) {}
 
   [[nodiscard]] bool empty() const { return queues_.empty(); }
   // Puts a datagram in the peer's inbox or, behind any others, in its queue. If that is full too,
@@ -50,7 +50,6 @@ class Overflow {
 
   bool advance(Queue& queue) const noexcept;
 
-  pid_t self_;
   const Inbox::Card& card_;
   const Directory& directory_;
   std::unordered_map<const ShmPeer*, Queue> queues_;

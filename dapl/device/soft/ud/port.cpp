@@ -7,7 +7,7 @@ namespace dapple::device::soft {
 
 DatagramPort::DatagramPort(Context& context)
     : context_(context), inbox_(context.segment.layout().inbox) {
-  card_ = {context.segment.id(), context.shm_address(), udp::to_gid(context.address)};
+  card_ = {context.segment.id(), context.datagram_address(), udp::to_gid(context.address)};
   card_.shm.udp_port = udp_.socket().port();
   if (!context.tcp_only) context.segment.open_inbox(context.worker);
   rest();
@@ -33,7 +33,7 @@ void DatagramPort::retry_later(DatagramUser& user) noexcept {
 
 bool DatagramPort::send(DatagramUser& from, const std::shared_ptr<ShmPeer>& to,
                         const udp::DatagramHeader& header, const Cursor& payload) noexcept {
-  if (to->known_dead()) {
+  if (to->known_dead() || to->has_refused()) {
     ++from.send_losses.unreachable;
     return true;
   }

@@ -15,7 +15,7 @@ namespace dapple::device::soft {
 // Where one peer's datagrams go. Sends that wait for room keep it after its handle is gone.
 struct Destination {
   std::shared_ptr<ShmPeer> peer;
-  udp::Route route;  // if there is no peer
+  udp::Route route;  // if there is no peer, or it refuses us
   std::uint32_t qkey = 0;
   // For replies: the route follows this sender, whose address a NAT may change.
   std::optional<SenderId> follows;
@@ -69,7 +69,7 @@ class DatagramPort final : public Task {
   std::uint32_t rests_ = 0;
   Inbox::Card card_{};
   Directory directory_{context_.random.next64()};
-  Overflow overflow_{context_.segment.pid(), card_, directory_};
+  Overflow overflow_{card_, directory_};
   UdpPort udp_{context_, directory_};
   HeldSlots held_{inbox_};
 };

@@ -81,17 +81,11 @@ cm::QpInfo UdQueuePair::info() const {
   return info;
 }
 
-std::shared_ptr<ShmPeer> UdQueuePair::find_inbox(const cm::QpInfo& remote) {
-  std::shared_ptr<ShmPeer> peer = context_.find_peer(remote);
-  return peer && peer->inbox().open.load() != 0 ? peer : nullptr;
-}
-
 std::unique_ptr<cm::AddressHandle> UdQueuePair::create_address_handle(const cm::QpInfo& remote,
                                                                       const Address& address) {
-  Destination destination{find_inbox(remote), {}, remote.qkey, std::nullopt};
-  if (!destination.peer) {
-    destination.route = port_.udp().route_to(address.with_port(ShmAddress::of(remote).udp_port));
-  }
+  const udp::Route route{address.with_port(ShmAddress::of(remote).udp_port), {}};
+  Destination destination{context_.find_inbox(remote), route, remote.qkey, std::nullopt};
+  if (!destination.peer) destination.route = port_.udp().route_to(route.peer);
   return std::make_unique<SoftAddressHandle>(context_.lock, remote.gid, std::move(destination));
 }
 
@@ -102,8 +96,12 @@ FoundAddress UdQueuePair::address_of_sender(const SenderId& sender) {
   remote.gid = sender.node;
   remote.qkey = known.qkey;
   known.shm.store(remote);
-  Destination destination{
-      known.shm.layout_version == 0 ? nullptr : find_inbox(remote), {}, known.qkey, sender};
+  const bool came_by_udp = known.shm.layout_version == 0;
+  if (came_by_udp && context_.device.shm_only) {
+    throw shared_memory_required("that sender's datagrams came by UDP");
+  }
+  Destination destination{came_by_udp ? nullptr : context_.find_inbox(remote), known.route,
+                          known.qkey, sender};
   if (!destination.peer) {
     destination.route = {port_.udp().route_to(known.route.peer).peer, known.route.local};
   }
@@ -164,7 +162,7 @@ inline bool UdQueuePair::post_to_inbox(const Request& request) noexcept {
   };
   if (!to.peer || port_.overflows() || request.segment_count != 1 ||
       request.length > context_.mtu || down_ || is_linked() ||
-      !put_in_inbox(*to.peer, context_.segment.pid(), port_.card(), request.length, fill)) {
+      !put_in_inbox(*to.peer, port_.card(), request.length, fill)) {
     return false;
   }
   complete(ticket_of(request), DAT_DTO_SUCCESS);
@@ -211,6 +209,7 @@ DAT_RETURN UdQueuePair::enqueue(const Request& request) noexcept {
     return DAT_SUCCESS;
   }
   Destination& to = *destination_of(request.destination);
+  if (to.peer && to.peer->has_refused() && !context_.device.shm_only) to.peer.reset();
   if (!to.peer && !staging_) [[unlikely]] {
     try {
       staging_ = std::make_unique<Staging>(port_.udp().socket(), static_cast<DatagramUser&>(*this));
@@ -235,6 +234,12 @@ bool UdQueuePair::submit(const Ticket& ticket, Destination& to, const udp::Datag
     if (has_staged() || !port_.send(*this, to.peer, header, {segments.data(), ticket.length})) {
       return false;
     }
+    complete(ticket, DAT_DTO_SUCCESS);
+    return true;
+  }
+  // It was waiting for an inbox when another endpoint found that the peer had refused.
+  if (!staging_) [[unlikely]] {
+    ++send_losses.unreachable;
     complete(ticket, DAT_DTO_SUCCESS);
     return true;
   }

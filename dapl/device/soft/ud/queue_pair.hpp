@@ -75,7 +75,6 @@ class UdQueuePair final : public QueuePair, DatagramUser {
                    const cm::Gid& addressee) noexcept override;
   bool retry() noexcept override;
 
-  [[nodiscard]] std::shared_ptr<ShmPeer> find_inbox(const cm::QpInfo& remote);
   [[gnu::always_inline]] inline bool post_to_inbox(const Request& request) noexcept;
   [[gnu::noinline]] DAT_RETURN post_slowly(const Request& request) noexcept;
   // Whatever goes over UDP stays in the outbox.
