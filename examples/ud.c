@@ -1,4 +1,4 @@
-/* Sends an unreliable datagram (UD). Any adapter but an iWARP one can.
+/* Sends an unreliable datagram (UD).
  *
  *   cc ud.c $(pkg-config --cflags --libs dat2) && ./a.out [ADAPTER] */
 #include <dat2/dat_ib_extensions.h>

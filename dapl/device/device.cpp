@@ -48,6 +48,15 @@ std::size_t SenderIdHash::operator()(const SenderId& id) const noexcept {
   return hash;
 }
 
+void throw_already_joined(const Address& group) {
+  throw Error(failure(DAT_INVALID_STATE),
+              "the endpoint is already in the group " + to_string(group));
+}
+
+void throw_not_joined(const Address& group) {
+  throw Error(failure(DAT_INVALID_STATE), "the endpoint is not in the group " + to_string(group));
+}
+
 DAPPLE_UD_DROPS uncounted_drops() noexcept {
   DAPPLE_UD_DROPS drops;
   std::memset(&drops, 0xff, sizeof drops);

@@ -147,6 +147,10 @@ struct FoundAddress {
   Address address;
 };
 
+// The errors of QueuePair::join and leave.
+[[noreturn]] void throw_already_joined(const Address& group);
+[[noreturn]] void throw_not_joined(const Address& group);
+
 // Every count is DAPPLE_NOT_COUNTED.
 DAPPLE_UD_DROPS uncounted_drops() noexcept;
 

@@ -308,7 +308,9 @@ BOOST_AUTO_TEST_CASE(the_end_of_a_burst_leaves_with_no_further_call, *needs(Need
   for (std::uint64_t i = 0; i < kCount; ++i) receiver.expect(i);
 }
 
-BOOST_AUTO_TEST_CASE(a_datagram_that_is_too_long_is_counted, *needs(Need::datagrams)) {
+BOOST_AUTO_TEST_CASE(a_datagram_that_is_too_long_is_counted,
+                     *skip_unless([] { return traits().soft() || traits().iwarp(); },
+                                  "Soft-RoCE drops it in silence, unless the receive is shared")) {
   const Station sender;
   const Station receiver(0);
   ok(receiver.endpoint.receive(receiver.inbox.part(0, DAPPLE_UD_HEADER_SIZE + 4), 1));

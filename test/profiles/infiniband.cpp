@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "profiles/driver.hpp"
+#include "profiles/subnet_manager.hpp"
 
 namespace dapple::test::profiles {
 namespace {
@@ -81,6 +82,16 @@ class Infiniband final : public Driver {
   ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* path) override {
     ibv_ah_attr roce = *path;
     return translate(pd->context, roce, true) ? Driver::create_ah(pd, &roce) : refuse(EINVAL);
+  }
+
+  int attach_mcast(ibv_qp* qp, const ibv_gid* group, uint16_t lid) override {
+    const auto carrier = carrier_of_group(*group, lid);
+    return carrier ? Driver::attach_mcast(qp, &*carrier, 0) : EINVAL;
+  }
+
+  int detach_mcast(ibv_qp* qp, const ibv_gid* group, uint16_t lid) override {
+    const auto carrier = carrier_of_group(*group, lid);
+    return carrier ? Driver::detach_mcast(qp, &*carrier, 0) : EINVAL;
   }
 
   int modify_qp(ibv_qp* qp, ibv_qp_attr* change, int mask) override {
@@ -186,8 +197,8 @@ class Infiniband final : public Driver {
     }
     const ibv_gid& gid = path.grh.dgid;
     if (path.dlid >= kFirstMulticastLid) {
-      return (datagram && path.is_global != 0 && gid.raw[0] == 0xff) ||
-             refused("a multicast LID without UD and a multicast GID");
+      return (datagram && path.is_global != 0 && carrier_of_group(gid, path.dlid)) ||
+             refused("a multicast LID without UD and its group's GID");
     }
     const unsigned subnet = path.is_global != 0 ? gid.raw[kSubnetAt] : subnet_;
     if (const ibv_gid known = gid_in(subnet);
@@ -209,7 +220,7 @@ class Infiniband final : public Driver {
       return entry.gid.global.subnet_prefix == 0;
     });
     if (own == end) return refused("everything while Soft-RoCE has no IPv4 address");
-    if (path.dlid < kFirstMulticastLid) path.grh.dgid = own->gid;
+    path.grh.dgid = carrier_of_group(path.grh.dgid, path.dlid).value_or(own->gid);
     path.grh.sgid_index = static_cast<std::uint8_t>(own->gid_index);
     path.grh.hop_limit =
         static_cast<std::uint8_t>(0x80 | (path.is_global != 0 ? kCarriesGrh : 0) | subnet_);

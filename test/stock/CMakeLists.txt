@@ -16,7 +16,6 @@ function(stock_guest_test name)
 endfunction()
 
 set(dtest_and_dtestx "^dtestx?-")
-set(without_ud "^(dtest-|dtestx-rc|dtestcm-[pw]|dtestsrq-[om]|dapltest|limit)")
 # Stock's provider fails UD on RoCE, and dtestsrq with more than one connection.
 set(stock_passes "^(dtest-|dtestx-rc|dtestcm-[pw]|dtestsrq-one|dapltest)")
 # As a server it can also report a disconnect before a later ESTABLISHED, which dtestcm rejects.
@@ -36,4 +35,4 @@ stock_guest_test(rxe-debian-registry --expect 2 --debian-registry ${rxe} "^(dtes
 stock_guest_test(rxe-functional --expect 6 ${rxe} "^functional")
 stock_guest_test(rxe-stock-server --expect 14 --stock server ${rxe} "${stock_serves}")
 stock_guest_test(rxe-stock-client --expect 16 --stock client ${rxe} "${stock_passes}")
-stock_guest_test(siw --expect 25 --no-atomics --host 198.51.100.1 "${libdir}" "siw0 1" "${without_ud}")
+stock_guest_test(siw --expect 30 --no-atomics --host 198.51.100.1 "${libdir}" "siw0 1")

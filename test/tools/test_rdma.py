@@ -5,8 +5,9 @@ import resource
 import subprocess
 import time
 from pathlib import Path
+from typing import Any
 
-from harness import DAPPLE, SYSTEM_LIBRARIES, ToolTest, entry, main
+from harness import BUILD, DAPPLE, ROOT, SYSTEM_LIBRARIES, ToolTest, entry, main
 
 ADDRESSES = {"rxe0": "192.0.2.1", "siw0": "198.51.100.1"}
 OWN_ADDRESSES = {"DAPL_SCM_NETDEV": ""}
@@ -42,7 +43,7 @@ class Rdma(ToolTest):
         self.assertTrue(roce["gid"].endswith("ffff:c000:0201"), roce)
         self.assertIn("ud", roce["features"])
         self.assertEqual((iwarp["transport"], iwarp["address"]), ("iwarp", ADDRESSES["siw0"]))
-        self.assertNotIn("ud", iwarp["features"])
+        self.assertIn("ud", iwarp["features"])
         text = self.dapple("conf", env=OWN_ADDRESSES).stdout
         self.assertIn(entry("dapple-rxe0-1", "rxe0 1") + entry("dapple-siw0-1", "siw0 1"), text)
 
@@ -110,11 +111,34 @@ class Rdma(ToolTest):
         (adapter,) = self.json("run", DAPPLE, "info", "old", env=conf)["adapters"]
         self.assertEqual((adapter["device"], adapter["transport"]), ("siw0", "iwarp"))
 
+    def check_verdicts(self, device: str, verdict: str, *profile: str, **options: Any) -> set[str]:
+        """The checks that have this verdict. `profile` is a command that runs the rest."""
+        command = (*profile, DAPPLE, "check", "-d", device)
+        report = self.json(*command[1:], program=command[0], **options)
+        self.assertEqual(report["local"]["device"], device)
+        self.assertRegex(report["local"]["rdma_core"], r"^\d+\.\d+$")
+        return {row["check"] for row in report["checks"] if row["verdict"] == verdict}
+
+    def test_check_passes_all_that_is_promised(self) -> None:
+        self.assertEqual(self.check_verdicts("rxe0", "skipped", env=OWN_ADDRESSES), {"xrc"})
+        self.assertEqual(
+            self.check_verdicts("siw0", "skipped", env=OWN_ADDRESSES),
+            {"fetch-and-add", "compare-and-swap", "rmr", "invalidate", "xrc"},
+        )
+
+    def test_check_catches_irdma_unless_its_quirk_is_on(self) -> None:
+        irdma = (str(ROOT / "test/profiles/with-profile"), str(BUILD / "lib"), "irdma")
+        self.assertEqual(self.check_verdicts("rxe0", "failed", *irdma, env=OWN_ADDRESSES), set())
+        unmended = {**OWN_ADDRESSES, "DAPL_QUIRKS": "-inlines_one_segment"}
+        failed = self.check_verdicts("rxe0", "failed", *irdma, env=unmended, status=1)
+        self.assertLessEqual({"gathered-send", "write", "ud"}, failed)
+        self.assertNotIn("send", failed)
+
     def test_ping(self) -> None:
-        for device, services in (("rxe0", ((), ("--ud",))), ("siw0", ((),))):
+        for device in ADDRESSES:
             _, port = self.serve("ping", device=device, env=OWN_ADDRESSES)
             client = ("ping", ADDRESSES[device], "-p", port, "-c", "2", "-W", "30")
-            for service in services:
+            for service in ((), ("--ud",)):
                 report = self.json(*client, "-d", device, *service, env=OWN_ADDRESSES)
                 self.assertEqual(report["received"], 2)
 

@@ -6,7 +6,7 @@ set_tests_properties(verbs.logic PROPERTIES LABELS sanitize TIMEOUT 60)
 
 find_library(IBVERBS_LIBRARY ibverbs REQUIRED)
 find_library(RDMACM_LIBRARY rdmacm REQUIRED)
-dapple_suite_program(verbs_test addressing.cpp driver.cpp failures.cpp iwarp.cpp queues.cpp)
+dapple_suite_program(verbs_test addressing.cpp datagrams.cpp driver.cpp failures.cpp iwarp.cpp queues.cpp)
 target_include_directories(verbs_test PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(verbs_test SYSTEM PRIVATE "${RDMA_CORE_INCLUDE_DIR}")
 target_link_libraries(verbs_test PRIVATE "${IBVERBS_LIBRARY}" "${RDMACM_LIBRARY}" ${CMAKE_DL_LIBS})
@@ -19,7 +19,11 @@ foreach(device rxe0 siw0)
     COMMAND verbs_test --run_test=queues)
   dapple_guest_test(NAME verbs.failures.${device} ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1"
     COMMAND verbs_test --run_test=failures)
+  dapple_guest_test(NAME verbs.datagrams.${device} ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1"
+    COMMAND verbs_test --run_test=adapter_datagrams)
 endforeach()
+dapple_guest_test(NAME verbs.datagrams.infiniband ENVIRONMENT "DAPPLE_TEST_ADAPTER=rxe0 1"
+  COMMAND ${with_profile} infiniband $<TARGET_FILE:verbs_test> --run_test=adapter_datagrams)
 dapple_guest_test(NAME verbs.iwarp ENVIRONMENT "DAPPLE_TEST_ADAPTER=siw0 1"
   COMMAND verbs_test --run_test=iwarp)
 # It changes the guest's interfaces, so it is the last to run there.

@@ -36,10 +36,11 @@ Traffic::Traffic(const Device& adapter, const Trial& trial, Side side,
                  std::function<bool()> interrupted)
     : trial_(trial),
       side_(side),
-      // A datagram that finds no receive is dropped. With stock's provider on iWARP, which is the
-      // transport with no UD, such a message ends the connection.
-      credited_(trial.datagram() ||
-                (trial.operation == Operation::kSend && !adapter.announces(DAT_IB_ATTR_UD))),
+      // A datagram that finds no receive is dropped. On iWARP such a message waits or, with stock's
+      // provider, ends the connection. Stock names no transport, but has no UD there.
+      credited_(trial.datagram() || (trial.operation == Operation::kSend &&
+                                     (adapter.attribute(DAPPLE_ATTR_TRANSPORT) == "iwarp" ||
+                                      !adapter.announces(DAT_IB_ATTR_UD)))),
       signal_interval_(trial.signal_interval()),
       credit_batch_(std::max(1U, trial.window / 4)),
       interrupted_(std::move(interrupted)),

@@ -148,7 +148,23 @@ void CompletionChannel::poll_all_cqs() noexcept {
 
 void CompletionGroup::poll() noexcept {
   for (const auto& queue : queues_) queue->poll_cq();
+  if (source_ != nullptr) source_->poll();
   reactor_.run_due();
+}
+
+void CompletionGroup::attach(CompletionSource& source) noexcept {
+  source_ = &source;
+  ++source_users_;
+  choose_path();
+}
+
+void CompletionGroup::detach_source() noexcept {
+  if (--source_users_ == 0) source_ = nullptr;
+  choose_path();
+}
+
+void CompletionGroup::choose_path() noexcept {
+  sole_queue_ = queues_.size() == 1 && source_ == nullptr ? queues_.front().get() : nullptr;
 }
 
 // Tasks that are due run from the control descriptor.
@@ -175,7 +191,7 @@ HardwareQueue& CompletionGroup::make_room(std::uint32_t count) {
   const std::uint32_t roomy = queues_.empty() ? kSmallestQueue : 4 * queues_.back()->capacity();
   const std::uint32_t size = std::max(count, std::min(roomy, channel_.largest_queue()));
   HardwareQueue& queue = *queues_.emplace_back(std::make_unique<HardwareQueue>(channel_, size));
-  sole_queue_ = queues_.size() == 1 ? &queue : nullptr;
+  choose_path();
   queue.reserve(count);
   return queue;
 }

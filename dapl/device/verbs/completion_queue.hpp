@@ -119,6 +119,17 @@ class CompletionChannel {
   std::vector<HardwareQueue*> unarmed_;  // has the capacity for all of them
 };
 
+// Makes completions with no hardware queue.
+class CompletionSource {
+ public:
+  virtual void poll() noexcept = 0;
+  // Nobody is about to poll, so the worker's thread has to watch.
+  virtual void rest() noexcept = 0;
+
+ protected:
+  ~CompletionSource() = default;
+};
+
 class CompletionGroup final : public CompletionQueue {
  public:
   CompletionGroup(CompletionChannel& channel, Reactor& reactor, CompletionSink& sink)
@@ -130,15 +141,21 @@ class CompletionGroup final : public CompletionQueue {
   [[nodiscard]] CompletionSink& sink() const { return sink_; }
   // The count is at most the channel's largest_queue.
   std::shared_ptr<Reservation> reserve(std::uint32_t count);
+  // Polls read the source too, until there has been a detach for each attach. There is only one.
+  void attach(CompletionSource& source) noexcept;
+  void detach_source() noexcept;
 
  private:
   HardwareQueue& make_room(std::uint32_t count);
+  void choose_path() noexcept;
 
   std::vector<std::unique_ptr<HardwareQueue>> queues_;
-  HardwareQueue* sole_queue_ = nullptr;  // while there is just one
+  HardwareQueue* sole_queue_ = nullptr;  // while there is just one, and no source
   CompletionChannel& channel_;
   Reactor& reactor_;
   CompletionSink& sink_;
+  CompletionSource* source_ = nullptr;
+  std::uint32_t source_users_ = 0;
 };
 
 }  // namespace dapple::device::verbs

@@ -1,6 +1,8 @@
 #include "device/verbs/ib/queue_pair.hpp"
 #include "device/verbs/iwarp/queue_pair.hpp"
 #include "device/verbs/open.hpp"
+#include "device/verbs/ud/ib_queue_pair.hpp"
+#include "device/verbs/ud/udp_queue_pair.hpp"
 #include "device/verbs/xrc/queue_pair.hpp"
 
 namespace dapple::device::verbs {
@@ -11,9 +13,16 @@ class IwarpWorker final : public VerbsWorker {
   IwarpWorker(Port& port, WorkerLock& lock)
       : VerbsWorker(port, lock), connector_(port, reactor()) {}
   [[nodiscard]] IwarpConnector& connector() { return connector_; }
+  // It is open for as long as there are UD queue pairs.
+  [[nodiscard]] std::shared_ptr<UdpPort> udp_port(Port& port) {
+    std::shared_ptr<UdpPort> open = udp_port_.lock();
+    if (!open) udp_port_ = open = std::make_shared<UdpPort>(port, *this);
+    return open;
+  }
 
  private:
   IwarpConnector connector_;
+  std::weak_ptr<UdpPort> udp_port_;
 };
 
 class AllocatedPages final : public Allocation {
@@ -64,14 +73,15 @@ class VerbsZone final : public ProtectionZone {
     const bool datagram = spec.type == cm::QpType::ud;
     if (datagram && !attributes().datagrams) refuse("datagrams");
     if (!pd_.port().traits().runs_over_tcp) {
-      if (datagram) return std::make_unique<IbQueuePair>(pd_, spec);
+      if (datagram) return std::make_unique<IbUdQueuePair>(pd_, spec);
       if (pd_.port().quirks().misreads_empty_receives) {
         return std::make_unique<CheckedRcQueuePair>(pd_, spec);
       }
       return std::make_unique<IbRcQueuePair>(pd_, spec);
     }
-    return std::make_unique<IwarpQueuePair>(
-        pd_, static_cast<IwarpWorker*>(spec.worker)->connector(), spec);
+    auto& worker = *static_cast<IwarpWorker*>(spec.worker);
+    if (datagram) return std::make_unique<UdpQueuePair>(pd_, worker.udp_port(pd_.port()), spec);
+    return std::make_unique<IwarpQueuePair>(pd_, worker.connector(), spec);
   }
 
  private:

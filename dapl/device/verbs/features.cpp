@@ -26,7 +26,7 @@ bool has_queue_pairs(ibv_pd& pd, ibv_cq& cq, ibv_qp_type type) {
 }  // namespace
 
 Features probe_features(ibv_context& context, const ibv_device_attr& limits, const Traits& traits) {
-  Features found{.datagrams = !traits.runs_over_tcp,
+  Features found{.datagrams = true,  // UDP carries them on iWARP
                  .windows = !traits.runs_over_tcp && limits.max_mw > 0 &&
                             (limits.device_cap_flags & IBV_DEVICE_MEM_WINDOW) != 0,
                  .shared_queues = limits.max_srq > 0};

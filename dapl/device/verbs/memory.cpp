@@ -59,6 +59,17 @@ std::uint32_t ProtectionDomain::read_sink_key(std::uint32_t local_key) {
   return region == nullptr ? local_key : region->read_sink_key();
 }
 
+bool ProtectionDomain::may_write(const Segment& segment) const noexcept {
+  if (segment.segment_length == 0) return true;
+  const MemoryRegion* region = regions_.find(segment.lmr_context);
+  if (region == nullptr || !region->is_writable()) return false;
+  // The key may have gone to another region since the post.
+  const ibv_mr& bounds = *region->get();
+  const std::uint64_t offset =
+      segment.virtual_address - reinterpret_cast<std::uintptr_t>(bounds.addr);
+  return offset <= bounds.length && segment.segment_length <= bounds.length - offset;
+}
+
 std::shared_ptr<Binding> ProtectionDomain::create_binding(ibv_mw_type type) {
   const auto guard = lock_bindings();
   std::shared_ptr<Binding> binding(new Binding, [this](const Binding* unused) {

@@ -62,6 +62,8 @@ class ProtectionDomain {
   Owned<ibv_mr> register_memory(void* address, std::size_t length, unsigned access) const;
   // The key under which the adapter may store a read's answer in the region with this local key.
   std::uint32_t read_sink_key(std::uint32_t local_key);
+  // On iWARP, for a copy that the adapter does not make: whether a region still allows it.
+  [[nodiscard]] bool may_write(const Segment& segment) const noexcept;
 
   // A bind completes under a worker's lock alone, so this guards every Binding. No other lock is
   // taken under it.
@@ -98,6 +100,7 @@ class MemoryRegion final : public Region {
 
   [[nodiscard]] std::uint32_t key() const { return region_->lkey; }
   [[nodiscard]] ibv_mr* get() const { return region_.get(); }
+  [[nodiscard]] bool is_writable() const { return (access_ & IBV_ACCESS_LOCAL_WRITE) != 0; }
   [[nodiscard]] bool takes_windows() const { return (access_ & IBV_ACCESS_MW_BIND) != 0; }
   // For windows alone: it gives peers nothing.
   [[nodiscard]] Owned<ibv_mr> register_part(std::uint64_t address, std::size_t length) const;

@@ -123,7 +123,9 @@ void Port::describe_device(const Features& features) {
   out.max_zones = limits_.max_pd;
   out.max_regions = limits_.max_mr;
   out.max_windows = features.windows ? limits_.max_mw : 0;
-  out.datagrams = features.datagrams;
+  out.datagrams = out.replies = features.datagrams;
+  out.multicast = out.datagrams && (traits().runs_over_tcp || limits_.max_mcast_grp > 0);
+  out.datagrams_share_worker = traits().runs_over_tcp;  // which has the UDP socket
   out.xrc = features.xrc;
 
   out.max_segments = limits_.max_sge;

@@ -31,6 +31,7 @@ class Port final : private Readable, private Task {
   [[nodiscard]] const GidTable& gids() const { return gids_; }
   [[nodiscard]] DeviceHost& host() const { return host_; }
   [[nodiscard]] int control_descriptor() const { return reactor_.descriptor(); }
+  [[nodiscard]] Reactor& reactor() { return reactor_; }
   void service_control() noexcept { reactor_.service(); }
 
   void add_worker(VerbsWorker& worker) noexcept { workers_.push_back(worker); }

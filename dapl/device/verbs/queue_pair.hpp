@@ -40,6 +40,10 @@ class QueuePairBase : public QueuePair,
   QueuePairBase& operator=(const QueuePairBase&) = delete;
 
   [[nodiscard]] std::uint8_t read_depth_limit() const override { return read_depth_out_; }
+  std::unique_ptr<cm::AddressHandle> create_address_handle(const cm::QpInfo& /*remote*/,
+                                                           const Address& /*address*/) override {
+    throw Error(failure(DAT_MODEL_NOT_SUPPORTED), "a connected queue pair has no address handles");
+  }
   DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
                           std::uint64_t cookie) noexcept override;
   [[nodiscard]] std::uint32_t pending_receives() noexcept override;

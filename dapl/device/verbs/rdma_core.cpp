@@ -20,6 +20,7 @@
   X(ibv_ack_async_event, 1, Plain)        \
   X(ibv_ack_cq_events, 2, Plain)          \
   X(ibv_alloc_pd, 1, Plain)               \
+  X(ibv_attach_mcast, 3, Plain)           \
   X(ibv_close_device, 1, Guarded)         \
   X(ibv_create_ah, 2, Guarded)            \
   X(ibv_create_comp_channel, 1, Guarded)  \
@@ -33,6 +34,7 @@
   X(ibv_destroy_cq, 1, Plain)             \
   X(ibv_destroy_qp, 1, Guarded)           \
   X(ibv_destroy_srq, 1, Plain)            \
+  X(ibv_detach_mcast, 3, Plain)           \
   X(ibv_event_type_str, 1, Plain)         \
   X(ibv_fork_init, 0, Guarded)            \
   X(ibv_free_device_list, 1, Plain)       \
@@ -64,6 +66,8 @@
   X(rdma_event_str, 1, Plain)               \
   X(rdma_get_cm_event, 2, Guarded)          \
   X(rdma_get_src_port, 1, Plain)            \
+  X(rdma_join_multicast, 3, Guarded)        \
+  X(rdma_leave_multicast, 2, Guarded)       \
   X(rdma_listen, 2, Guarded)                \
   X(rdma_reject, 3, Guarded)                \
   X(rdma_resolve_addr, 4, Guarded)          \

@@ -54,7 +54,7 @@ void ReceiveQueue::add_slot() {
 DAT_RETURN ReceiveQueue::post(const Segment* segments, std::uint32_t count,
                               std::uint64_t cookie) noexcept {
   try {
-    if (!frozen_ && held_.empty() && in_hardware() < window_) {
+    if (!frozen_ && !held_back_ && held_.empty() && in_hardware() < window_) {
       // A refusal may be the news that the connection has ended. The receive is then owed a flush.
       const DAT_RETURN code = submit({segments, count}, cookie);
       if (!frozen_) return code;
@@ -99,9 +99,14 @@ DAT_RETURN ReceiveQueue::submit(std::span<const Segment> segments, std::uint64_t
   return listener_.on_post_refused(error);
 }
 
-void ReceiveQueue::refill() noexcept {
+void ReceiveQueue::hold_back(bool on) noexcept {
+  held_back_ = on;
+  refill();
+}
+
+void ReceiveQueue::feed(std::uint64_t count) noexcept {
   try {
-    while (!frozen_ && !held_.empty() && in_hardware() < window_) {
+    while (!frozen_ && !held_.empty() && in_hardware() < std::min<std::uint64_t>(count, window_)) {
       const HeldReceive& next = held_.front();
       if (submit({next.segments.data(), next.segments.size()}, next.cookie) != DAT_SUCCESS) break;
       held_.pop_front();

@@ -85,6 +85,15 @@ class ReceiveQueue final : private WorkQueue {
   }
   DAT_RETURN post(const Segment* segments, std::uint32_t count, std::uint64_t cookie) noexcept;
 
+  // While this is set, receives wait here until feed() asks for them.
+  void hold_back(bool on) noexcept;
+  // Gives the hardware more, until it has `count` or its window is full.
+  void feed(std::uint64_t count) noexcept;
+  [[nodiscard]] const HeldReceive* oldest_held() const {
+    return held_.empty() ? nullptr : &held_.front();
+  }
+  void drop_oldest_held() noexcept { held_.pop_front(); }
+
   // Stops feeding the hardware, which is about to flush what it has.
   void freeze() noexcept;
   // Passes every receive left to `flush`, oldest first, and ignores the hardware from now on.
@@ -118,7 +127,7 @@ class ReceiveQueue final : private WorkQueue {
   DAT_RETURN undo_post(int error) noexcept;
   void add_slot();
   DAT_RETURN submit(std::span<const Segment> segments, std::uint64_t cookie);
-  void refill() noexcept;
+  void refill() noexcept { feed(held_back_ ? 0 : window_); }
   void choose_path() noexcept;
 
   Receive* free_ = nullptr;
@@ -134,6 +143,7 @@ class ReceiveQueue final : private WorkQueue {
   ReceiveListener& listener_;
   ibv_srq* shared_ = nullptr;
   std::uint32_t window_;
+  bool held_back_ = false;
   bool frozen_ = false;
   bool abandoned_ = false;
   std::deque<Receive, LineAllocator<Receive>> slots_;

@@ -39,6 +39,7 @@ void SharedReceiveQueue::rebuild(std::uint32_t window) {
   auto receives = std::make_unique<ReceiveQueue>(pd_, window, static_cast<ReceiveListener&>(*this));
   auto hardware = create_hardware(request);
   receives->attach(hardware.get());
+  receives->hold_back(holds_back());
   if (receives_) {
     for (const HeldReceive& receive : receives_->snapshot()) {
       const auto count = static_cast<std::uint32_t>(receive.segments.size());
@@ -133,7 +134,10 @@ void SharedReceiveQueue::set_low_watermark(std::uint32_t count) {
 void SharedReceiveQueue::arm() noexcept {
   const std::uint32_t window = receives_->window();
   limit_is_watermark_ = receives_->held() == 0 && watermark_ <= window;
-  const std::uint32_t limit = limit_is_watermark_ ? watermark_ : (window + 1) / 2;
+  // The hardware's count says nothing while receives are held back.
+  const std::uint32_t limit = holds_back()          ? 0
+                              : limit_is_watermark_ ? watermark_
+                                                    : (window + 1) / 2;
   if (limit == armed_limit_) return;
   ibv_srq_attr change{.max_wr = 0, .max_sge = 0, .srq_limit = limit};
   if (ibv_modify_srq(get(), &change, IBV_SRQ_LIMIT) == 0) armed_limit_ = limit;
@@ -187,13 +191,43 @@ void SharedReceiveQueue::attach(std::uint32_t queue_pair, ReceiveListener& user)
 
 void SharedReceiveQueue::detach(std::uint32_t queue_pair, bool may_hold_receive) noexcept {
   users_.erase(queue_pair);
-  needs_rebuild_ |= may_hold_receive;
+  needs_rebuild_ |= may_hold_receive || (holds_back() && in_hardware() > 0);
   if (!users_.empty() || !needs_rebuild_) return;
   try {
     rebuild(receives_->window());
   } catch (const std::exception& error) {
     log(Topic::warning, "a shared receive may stay out of use: ", error.what());
   }
+}
+
+void SharedReceiveQueue::attach_datagrams() {
+  if (datagram_users_++ > 0) return;
+  if (in_hardware() > 0 && users_.empty()) {
+    try {
+      rebuild(receives_->window());
+    } catch (const std::exception&) {
+      --datagram_users_;
+      throw;
+    }
+  } else if (in_hardware() > 0) {
+    log(Topic::warning, port().attributes().name, " holds ", in_hardware(),
+        " receives of an SRQ for its connections, and datagrams can use only those posted from now "
+        "on; create the SRQ's first UD endpoint before its RC ones, or before posting");
+  }
+  receives_->hold_back(true);
+  arm();
+}
+
+void SharedReceiveQueue::detach_datagrams() noexcept {
+  if (--datagram_users_ > 0) return;
+  receives_->hold_back(false);
+  on_count_changed();
+  arm();
+}
+
+void SharedReceiveQueue::spend_oldest_held() noexcept {
+  receives_->drop_oldest_held();
+  after_receive();
 }
 
 }  // namespace dapple::device::verbs

@@ -38,10 +38,19 @@ class SharedReceiveQueue : public SharedQueue,
   // that the driver may have taken a receive for it, and not given it back.
   void detach(std::uint32_t queue_pair, bool may_hold_receive) noexcept;
 
+  // For UD queue pairs that the adapter has no part in. They cannot use a receive that it holds, so
+  // while there are any, it gets only those that are fed to it.
+  void attach_datagrams();
+  void detach_datagrams() noexcept;
+  [[nodiscard]] const HeldReceive* oldest_held() const { return receives_->oldest_held(); }
+  void spend_oldest_held() noexcept;
+
  protected:
   [[nodiscard]] Port& port() const { return pd_.port(); }
   [[nodiscard]] Reactor& reactor() const { return reactor_; }
   [[nodiscard]] std::uint32_t in_hardware() const { return receives_->in_hardware(); }
+  [[nodiscard]] bool holds_back() const { return datagram_users_ != 0; }
+  void feed(std::uint64_t count) noexcept { receives_->feed(count); }
   // Follows every post and every completion.
   virtual void on_count_changed() noexcept {}
   void attend() noexcept override;
@@ -76,6 +85,7 @@ class SharedReceiveQueue : public SharedQueue,
   std::map<const CompletionGroup*, std::weak_ptr<Reservation>> reservations_;
   std::unordered_map<std::uint32_t, ReceiveListener*> users_;
   std::uint32_t last_count_ = 0;  // for a probe, since a rebuild moves receives_
+  std::uint32_t datagram_users_ = 0;
   std::uint32_t watermark_ = 0;
   std::uint32_t armed_limit_ = 0;
   std::chrono::steady_clock::time_point poll_until_;

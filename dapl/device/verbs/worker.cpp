@@ -23,6 +23,7 @@ std::unique_ptr<CompletionQueue> VerbsWorker::create_completion_queue(Completion
 
 void VerbsWorker::poll() noexcept {
   channel_.poll_all_cqs();
+  if (source_ != nullptr) source_->poll();
   reactor_.run_due();
 }
 
@@ -31,6 +32,7 @@ int VerbsWorker::data_descriptor() const { return port_.is_dead() ? -1 : channel
 
 bool VerbsWorker::arm() noexcept {
   channel_.arm();
+  if (source_ != nullptr) source_->rest();
   reactor_.run_due();
   return true;
 }

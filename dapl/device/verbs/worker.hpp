@@ -10,6 +10,7 @@
 
 namespace dapple::device::verbs {
 
+class IbSenders;
 class Port;
 
 class alignas(kCacheLine) VerbsWorker
@@ -23,6 +24,9 @@ class alignas(kCacheLine) VerbsWorker
   [[nodiscard]] Reactor& reactor() { return reactor_; }
   [[nodiscard]] CompletionChannel& channel() { return channel_; }
   [[nodiscard]] Mailbox& mailbox() { return mailbox_; }
+  // Those that its UD queue pairs have heard from, on InfiniBand and RoCE.
+  [[nodiscard]] std::weak_ptr<IbSenders>& senders() { return senders_; }
+  void set_source(CompletionSource* source) noexcept { source_ = source; }
   // Passes the device's waiting events to this worker's targets. It calls no observer.
   void read_events() noexcept;
 
@@ -40,6 +44,8 @@ class alignas(kCacheLine) VerbsWorker
   Reactor reactor_;
   CompletionChannel channel_;
   Mailbox mailbox_{reactor_};
+  std::weak_ptr<IbSenders> senders_;
+  CompletionSource* source_ = nullptr;
 };
 
 }  // namespace dapple::device::verbs

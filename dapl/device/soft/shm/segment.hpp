@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "base/random.hpp"
 #include "device/device.hpp"
-#include "device/soft/random.hpp"
 #include "device/soft/shm/address.hpp"
 #include "device/soft/shm/file_space.hpp"
 #include "device/soft/shm/identity.hpp"

@@ -7,7 +7,7 @@
 
 #include "base/cancel_state.hpp"
 #include "base/log.hpp"
-#include "device/soft/random.hpp"
+#include "base/random.hpp"
 #include "device/soft/raw_calls.hpp"
 #include "device/soft/shm/abstract_name.hpp"
 #include "device/soft/shm/shared_file.hpp"

@@ -52,8 +52,7 @@ std::list<UdpPort::Group>::iterator UdpPort::find(const Address& group) noexcept
 void UdpPort::join(const Address& group, DatagramUser& user) {
   if (const auto joined = find(group); joined != groups_.end()) {
     if (std::ranges::find(joined->members, &user) != joined->members.end()) {
-      throw Error(failure(DAT_INVALID_STATE),
-                  "the endpoint is already in the group " + dapple::to_string(group));
+      throw_already_joined(group);
     }
     joined->members.push_back(&user);
     return;
@@ -66,8 +65,7 @@ void UdpPort::join(const Address& group, DatagramUser& user) {
 void UdpPort::leave(const Address& group, DatagramUser& user) {
   const auto joined = find(group);
   if (joined == groups_.end() || std::erase(joined->members, &user) == 0) {
-    throw Error(failure(DAT_INVALID_STATE),
-                "the endpoint is not in the group " + dapple::to_string(group));
+    throw_not_joined(group);
   }
   close_empty_groups();
 }

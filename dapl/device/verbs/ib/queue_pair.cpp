@@ -1,8 +1,6 @@
 #include "device/verbs/ib/queue_pair.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 
 #include "base/log.hpp"
 
@@ -10,19 +8,17 @@ namespace dapple::device::verbs {
 
 IbQueuePair::IbQueuePair(ProtectionDomain& pd, const QueuePairSpec& spec)
     : QueuePairBase(pd, spec, SendQueue::slots_for(pd.port(), spec)), sends_(*this, pd, spec) {
-  if (type_ == cm::QpType::ud) {
-    pd.note_datagrams();
-  } else if (type_ == cm::QpType::rc) {
+  if (type_ == cm::QpType::rc) {
     receives_.deliver_plain(spec);
     IbQueuePair::to_init();  // now, to keep a system call out of the connect
   }
   if (shared_ != nullptr) shared_->attach(hardware()->qp_num, *this);
 }
 
-IbQueuePair::~IbQueuePair() {
+void IbQueuePair::destroy() noexcept {
+  if (hardware() == nullptr) return;
   receives_.abandon([](std::uint64_t /*cookie*/) {});
   sends_.mute();
-  let_datagrams_leave();
   sends_.abandon();
   destroy_hardware();
 }
@@ -33,7 +29,6 @@ cm::QpInfo IbQueuePair::info() const {
     GidTable::write_answer(*answer_, info);
   } else {
     port_.gids().write_request(info);
-    if (type_ == cm::QpType::ud) info.gid = port_.attributes().gid;
   }
   return info;
 }
@@ -58,11 +53,6 @@ void IbQueuePair::to_rtr(const cm::Path& path) {
   port_.require_alive();
   ibv_qp_attr change{};
   change.qp_state = IBV_QPS_RTR;
-  if (type_ == cm::QpType::ud) {
-    modify(change, 0, "making a UD queue pair ready to receive");
-    could_receive_ = true;
-    return;
-  }
   remote_address_ = path.remote_address;
   port_.require_same_fabric(path.remote);
   const bool acceptor = path.role == cm::Role::acceptor;
@@ -104,26 +94,13 @@ void IbQueuePair::to_rts(const cm::Path& path) {
   if (type_ != cm::QpType::ud && path.role == cm::Role::acceptor) sends_.pause();
 }
 
-std::unique_ptr<cm::AddressHandle> IbQueuePair::create_address_handle(
-    const cm::QpInfo& remote, const Address& /*remote_address*/) {
-  port_.require_same_fabric(remote);
-  const Route route = port_.gids().route_datagrams(remote.gid);
-  ibv_ah_attr path = port_.path_for(route, remote.lid);
-  auto destination = std::make_shared<Destination>();
-  destination->path = own(ibv_create_ah(&pd_.get(), &path), "creating an address handle");
-  destination->qkey = remote.qkey;
-  return std::make_unique<DatagramPeer>(
-      std::move(destination), port_.traits().addressed_by_ip
-                                  ? remote.gid
-                                  : infiniband_node(route.source.gid, remote.gid, remote.lid));
-}
-
 void IbQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
                              const std::byte* /*header*/) noexcept {
   Completion completion{};
   completion.cookie = receive.cookie;
   completion.status = receive_status(result.status);
   if (result.status != IBV_WC_SUCCESS) {
+    annotate(completion, receive, result);
     report_receive(completion);
     note_cause("a receive", result.status);
     on_work_failed();
@@ -141,28 +118,8 @@ void IbQueuePair::on_receive(const Receive& receive, const ibv_wc& result,
     completion.opcode = Opcode::receive_invalidate;
     completion.value = result.invalidated_rkey;
   }
-  if (type_ == cm::QpType::ud) {
-    completion.sender_qpn = result.src_qp;
-    completion.sender_node = sender_of(receive, result);
-  }
+  annotate(completion, receive, result);
   report_receive(completion);
-}
-
-cm::Gid IbQueuePair::sender_of(const Receive& receive, const ibv_wc& result) const {
-  std::array<std::uint8_t, kDatagramHeaderSize> header{};
-  if ((result.wc_flags & IBV_WC_GRH) != 0) {
-    std::size_t filled = 0;
-    for (const Segment& segment : receive.segments) {
-      const auto size = std::min<std::size_t>(segment.segment_length, header.size() - filled);
-      if (size > 0) std::memcpy(&header[filled], bytes_of(segment), size);
-      filled += size;
-    }
-  }
-  const Attributes& attributes = port_.attributes();
-  if (port_.traits().addressed_by_ip) return datagram_source(header);
-  cm::Gid source;
-  std::copy_n(header.begin() + offsetof(ibv_grh, sgid), source.size(), source.begin());
-  return infiniband_node(attributes.gid, source, result.slid);
 }
 
 void IbQueuePair::add_probes(status::Probes& probes) const noexcept {
@@ -190,7 +147,7 @@ void IbQueuePair::drain() noexcept {
 
 void IbQueuePair::attend() noexcept {
   if (!down_) poll_send_cq();
-  if (failed_ && !down_ && (port_.is_dead() || !recover_datagrams())) {
+  if (failed_ && !down_ && (port_.is_dead() || !recover())) {
     shut_down();
     report_break();
     return;
@@ -205,35 +162,9 @@ void IbQueuePair::attend() noexcept {
   }
 }
 
-// A UD queue pair serves many peers, and one failed datagram need not be its end.
-bool IbQueuePair::recover_datagrams() noexcept {
-  ibv_qp_attr state{};
-  ibv_qp_init_attr unused{};
-  if (type_ != cm::QpType::ud || ibv_query_qp(hardware(), &state, IBV_QP_STATE, &unused) != 0) {
-    return false;
-  }
-  if (state.qp_state == IBV_QPS_SQE) {
-    state.qp_state = IBV_QPS_RTS;
-    if (ibv_modify_qp(hardware(), &state, IBV_QP_STATE) != 0) return false;
-  }
-  failed_ = state.qp_state != IBV_QPS_RTS || (sends_.holds_requests() && sends_.in_flight() == 0);
-  return !failed_;
-}
-
-void IbQueuePair::let_datagrams_leave() noexcept {
-  if (type_ != cm::QpType::ud) return;
-  wait_until(
-      [this] {
-        if (sends_.in_flight() > 0) poll_send_cq();
-        return sends_.in_flight() == 0;
-      },
-      flush_limit());
-}
-
 void IbQueuePair::shut_down() noexcept {
   if (std::exchange(down_, true)) return;
   draining_ = false;
-  let_datagrams_leave();
   sends_.freeze();
   enter_error_state();
   // Only the hardware knows which unsignalled requests had finished: it flushes just the others.

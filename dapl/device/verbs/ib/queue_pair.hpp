@@ -11,15 +11,13 @@ namespace dapple::device::verbs {
 class IbQueuePair : public QueuePairBase {
  public:
   IbQueuePair(ProtectionDomain& pd, const QueuePairSpec& spec);
-  ~IbQueuePair() override;
+  ~IbQueuePair() override { destroy(); }
 
   [[nodiscard]] cm::QpInfo info() const override;
   void to_init() override;
   void to_rtr(const cm::Path& path) override;
   void to_rts(const cm::Path& path) override;
   void on_established() noexcept override { sends_.resume(); }
-  std::unique_ptr<cm::AddressHandle> create_address_handle(const cm::QpInfo& remote,
-                                                           const Address& remote_address) override;
 
   DAT_RETURN post(const Request& request) noexcept override { return sends_.post(request); }
   DAT_RETURN post_bind(const Bind& bind, std::uint32_t& key) noexcept override {
@@ -33,15 +31,20 @@ class IbQueuePair : public QueuePairBase {
   void add_probes(status::Probes& probes) const noexcept override;
 
  protected:
+  // The destructor's work, for a derived class that has to see the last completions.
+  void destroy() noexcept;
+
   SendQueue sends_;
 
  private:
   void on_receive(const Receive& receive, const ibv_wc& result,
                   const std::byte* header) noexcept override;
   void attend() noexcept override;
-  [[nodiscard]] cm::Gid sender_of(const Receive& receive, const ibv_wc& result) const;
-  bool recover_datagrams() noexcept;
-  void let_datagrams_leave() noexcept;
+  // Sees a receive's completion before the consumer does.
+  virtual void annotate(Completion& /*completion*/, const Receive& /*receive*/,
+                        const ibv_wc& /*result*/) noexcept {}
+  // After work has failed. True if the queue pair can go on.
+  virtual bool recover() noexcept { return false; }
 
   std::optional<Route> answer_;  // of an acceptor
   bool draining_ = false;

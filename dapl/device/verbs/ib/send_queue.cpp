@@ -126,28 +126,64 @@ DAT_RETURN SendQueue::hold(const Request& request,
   return DAT_SUCCESS;
 }
 
-DAT_RETURN SendQueue::issue(const Request& request,
-                            const std::shared_ptr<Destination>& destination) {
-  const std::uint32_t flags = request.flags;
-  ibv_send_wr out{};
+inline void SendQueue::describe(const Request& request, ibv_send_wr& out) const noexcept {
+  out = {};
   set_segments(out, request.segments, request.segment_count);
   const bool inlined = describe_operation(request, out) &&
                        may_inline(request, request.length, inline_limit_) &&
                        pd_.port().inlines(out.num_sge);
-  out.send_flags = send_flags(flags, tail_, inlined);
+  out.send_flags = send_flags(request.flags, tail_, inlined);
+}
+
+DAT_RETURN SendQueue::issue(const Request& request,
+                            const std::shared_ptr<Destination>& destination) {
+  const std::uint32_t flags = request.flags;
+  ibv_send_wr out;
+  describe(request, out);
   Segment copy{};
   if ((flags & kInlineFlag) != 0 && (out.send_flags & IBV_SEND_INLINE) == 0) {
     if (!bounce_) bounce_.emplace(pd_, mask_ + 1, pd_.port().attributes().max_inject, 0);
     copy = bounce_->fill(tail_ & mask_, request.segments[0]);
     out.sg_list = to_sge_list(&copy);
   }
-  if (destination) {
-    out.wr.ud = {destination->path.get(), request.remote_key, destination->qkey};
-    destinations_[tail_ & mask_] = destination;
-  }
+  if (destination) address(request, destination, out);
   if (rdma_srq_) out.qp_type.xrc.remote_srqn = queue_named_by(request, *rdma_srq_);
   out.wr_id = record(request.opcode, request.cookie, request.length, flags);
   return submit(out);
+}
+
+// A list of requests rings the adapter's doorbell once.
+DAT_RETURN SendQueue::post_datagrams(std::span<const Request> requests,
+                                     std::size_t& posted) noexcept {
+  constexpr std::size_t kLongestChain = 32;
+  std::array<ibv_send_wr, kLongestChain> chain;
+  for (posted = 0; posted < requests.size();) {
+    const std::size_t room = open_window_ - std::min(in_flight(), open_window_);
+    const std::size_t most = std::min({room, kLongestChain, requests.size() - posted});
+    std::size_t count = 0;
+    // An unregistered payload may need a copy, which may fail, so it goes alone.
+    for (; count < most && (requests[posted + count].flags & kInlineFlag) == 0; ++count) {
+      const Request& request = requests[posted + count];
+      describe(request, chain[count]);
+      address(request, static_cast<DatagramPeer*>(request.destination)->destination(),
+              chain[count]);
+      chain[count].wr_id = record(request.opcode, request.cookie, request.length, request.flags);
+      if (count > 0) chain[count - 1].next = &chain[count];
+    }
+    refused_ = chain.data();  // not every driver sets it when it refuses the whole list
+    if (count == 0) {
+      if (const DAT_RETURN code = post(requests[posted])) return code;
+      ++posted;
+    } else if (const int error = ibv_post_send(hardware_, chain.data(), &refused_)) {
+      const auto taken = static_cast<std::size_t>(refused_ - chain.data());
+      posted += taken;
+      tail_ -= static_cast<std::uint32_t>(count - taken);
+      return host_.on_post_refused(error);
+    } else {
+      posted += count;
+    }
+  }
+  return DAT_SUCCESS;
 }
 
 // Gets a completion, in order, with nothing for the peer's consumer to see: a write of no bytes,
@@ -272,6 +308,7 @@ Polled SendQueue::complete_into(PlainCompletion& plain, Work& work, const ibv_wc
   head_ = entry.sequence + 1;
   retire(entry, to_status(status));
   if (status != IBV_WC_SUCCESS) {
+    if (status != IBV_WC_WR_FLUSH_ERR) ++failures_;
     host_.note_cause("a request", status);
     host_.on_work_failed();
   }

@@ -15,27 +15,9 @@
 #include "base/assert.hpp"
 #include "device/verbs/queue_pair.hpp"
 #include "device/verbs/requests.hpp"
+#include "device/verbs/ud/destination.hpp"
 
 namespace dapple::device::verbs {
-
-// Sends in flight keep it alive after the consumer's handle is gone.
-struct Destination {
-  Owned<ibv_ah> path;
-  std::uint32_t qkey = 0;
-};
-
-class DatagramPeer final : public AddressHandle {
- public:
-  DatagramPeer(std::shared_ptr<Destination> destination, const cm::Gid& node)
-      : destination_(std::move(destination)), node_(node) {}
-
-  [[nodiscard]] cm::Gid node() const override { return node_; }
-  [[nodiscard]] const std::shared_ptr<Destination>& destination() const { return destination_; }
-
- private:
-  std::shared_ptr<Destination> destination_;
-  cm::Gid node_;
-};
 
 class SendQueue final : private WorkQueue {
  public:
@@ -55,12 +37,16 @@ class SendQueue final : private WorkQueue {
     return submit(plain_);
   }
   DAT_RETURN post(const Request& request) noexcept;
+  // QueuePair::post_batch.
+  DAT_RETURN post_datagrams(std::span<const Request> requests, std::size_t& posted) noexcept;
   DAT_RETURN post_bind(const Bind& bind, std::uint32_t& key) noexcept;
 
   // The consumer's requests that are not known to have finished.
   [[nodiscard]] std::uint32_t pending() const {
     return in_flight() - probes_ + static_cast<std::uint32_t>(held_.size());
   }
+  // How many requests have failed, other than by a flush.
+  [[nodiscard]] const std::uint64_t& failures() const { return failures_; }
   [[nodiscard]] bool holds_requests() const { return !held_.empty(); }
   [[nodiscard]] std::uint32_t in_flight() const { return tail_ - head_; }
   void add_probes(status::Probes& probes) const noexcept {
@@ -145,6 +131,14 @@ class SendQueue final : private WorkQueue {
   DAT_RETURN undo_post(int error) noexcept;
   DAT_RETURN send_slowly(const Segment& source, std::uint64_t cookie, std::uint32_t flags) noexcept;
   DAT_RETURN hold(const Request& request, const std::shared_ptr<Destination>& destination);
+  // Both fill in the work request for the next slot.
+  [[gnu::always_inline]] inline void describe(const Request& request,
+                                              ibv_send_wr& out) const noexcept;
+  void address(const Request& request, const std::shared_ptr<Destination>& destination,
+               ibv_send_wr& out) noexcept {
+    out.wr.ud = {destination->path.get(), request.remote_key, destination->qkey};
+    destinations_[tail_ & mask_] = destination;
+  }
   DAT_RETURN issue(const Request& request, const std::shared_ptr<Destination>& destination);
   DAT_RETURN issue_bind(const Bind& bind, Binding& binding);
   DAT_RETURN issue_no_op(std::uint64_t cookie, std::uint32_t flags) noexcept;
@@ -178,6 +172,7 @@ class SendQueue final : private WorkQueue {
   std::uint32_t depth_;
   std::uint32_t probes_ = 0;
   std::optional<std::uint32_t> rdma_srq_;
+  std::uint64_t failures_ = 0;
   bool draining_ = false;
   bool paused_ = false;
   bool frozen_ = false;

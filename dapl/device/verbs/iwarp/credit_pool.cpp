@@ -53,6 +53,12 @@ void CreditPool::grant(CreditAccount& account, std::uint32_t count) noexcept {
   account.send_grant(account.granted_);
 }
 
+std::uint64_t CreditPool::demand() const noexcept {
+  std::uint64_t total = promised_;
+  for (const CreditAccount& account : waiting_) total += account.asked_;
+  return total;
+}
+
 bool CreditPool::distribute(std::uint32_t receives) noexcept {
   const auto free = [&] { return receives - std::min(receives, promised_); };
   while (!waiting_.empty() && free() > 0) {

@@ -51,6 +51,8 @@ class CreditPool {
   void close(CreditAccount& account) noexcept;
 
   [[nodiscard]] bool has_claims() const { return !waiting_.empty() || !running_low_.empty(); }
+  // The receives that peers have been granted, or wait for.
+  [[nodiscard]] std::uint64_t demand() const noexcept;
   // `receives` are those that the hardware holds. True if it has just become blocked.
   bool distribute(std::uint32_t receives) noexcept;
 

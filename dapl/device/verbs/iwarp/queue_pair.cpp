@@ -79,11 +79,6 @@ void IwarpQueuePair::to_rtr(const cm::Path& path) {
   if (role_ == cm::Role::acceptor) connection_.expect(terms_);
 }
 
-std::unique_ptr<cm::AddressHandle> IwarpQueuePair::create_address_handle(
-    const cm::QpInfo& /*remote*/, const Address& /*remote_address*/) {
-  throw Error(failure(DAT_MODEL_NOT_SUPPORTED), "iWARP has no datagrams");
-}
-
 void IwarpQueuePair::adopt_socket(int descriptor) {
   socket_.adopt(Descriptor(descriptor));
   adopted_ = true;

@@ -28,8 +28,6 @@ class IwarpQueuePair final : public QueuePairBase,
   void to_init() override;
   void to_rtr(const cm::Path& path) override;
   void to_rts(const cm::Path& /*path*/) override {}
-  std::unique_ptr<cm::AddressHandle> create_address_handle(const cm::QpInfo& remote,
-                                                           const Address& remote_address) override;
   [[nodiscard]] bool wants_socket() const override { return true; }
   void adopt_socket(int descriptor) override;
 

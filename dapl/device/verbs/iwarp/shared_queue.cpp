@@ -3,7 +3,9 @@
 namespace dapple::device::verbs {
 
 void IwarpSharedQueue::distribute() noexcept {
-  if (!credits_.has_claims() || !credits_.distribute(in_hardware())) return;
+  if (!credits_.has_claims()) return;
+  if (holds_back()) feed(credits_.demand());
+  if (!credits_.distribute(in_hardware())) return;
   last_checked_ = std::chrono::steady_clock::now();
   recall_deadline_ = last_checked_ + port().settings().peer_timeout;
   reactor().later(*this);

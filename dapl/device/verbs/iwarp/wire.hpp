@@ -45,6 +45,27 @@ static_assert(static_cast<int>(Fabric::iwarp) == 3 && offsetof(IwarpOffer, share
               offsetof(IwarpOffer, port) == 4 && offsetof(IwarpOffer, token) == 8 &&
               offsetof(IwarpOffer, credit_address) == 16 && offsetof(IwarpOffer, credit_key) == 24);
 
+// The same of a UD queue pair, whose QpInfo::gid is the random name of its adapter. The datagrams
+// are those of device/udp/format.hpp.
+//
+//    0        1                          4                 6                 8
+//    +--------+--------------------------+-----------------+-----------------+
+//  0 | fabric |           zero           |    UDP port     |      zero       |
+//    +--------+--------------------------+-----------------+-----------------+
+//  8 |                                 zero                                  |
+//    +-----------------------------------------------------------------------+
+// 16 |       address: the port's, as a GID, or zero if it is the adapter's   |
+//    +-----------------------------------------------------------------------+ 32
+struct DatagramOffer {
+  Fabric fabric = Fabric::iwarp;
+  std::array<std::uint8_t, 3> unused{};
+  boost::endian::big_uint16_t port = 0;
+  std::array<std::uint8_t, 10> reserved{};
+  cm::Gid address{};
+};
+static_assert(sizeof(DatagramOffer) == sizeof(IwarpOffer) && offsetof(DatagramOffer, port) == 4 &&
+              offsetof(DatagramOffer, address) == 16);
+
 // How many receives a side has ever posted. Its peer fetches it with an RDMA read, and the
 // complement shows a read that was torn.
 //

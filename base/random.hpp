@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 
-namespace dapple::device::soft {
+namespace dapple {
 
 // Unguessable numbers, fetched from the kernel a batch at a time.
 class Random {
@@ -34,4 +34,4 @@ class Random {
   std::size_t left_ = 0;
 };
 
-}  // namespace dapple::device::soft
+}  // namespace dapple
