@@ -21,8 +21,7 @@ struct Outcome {
   Tally tally;
 };
 
-// `both_ways` has each side initiate in turn, since their adapters may differ.
-Outcome try_check(Session& session, const Check& check, bool both_ways) {
+Outcome try_check(Session& session, const Check& check) {
   if (session.stalls() >= kMostStalls) {
     return {check.name, "skipped", "earlier checks got no answer", {}};
   }
@@ -34,19 +33,20 @@ Outcome try_check(Session& session, const Check& check, bool both_ways) {
   session.tally = {};
   const auto work = [&] { check.run(session); };
   std::string fault = session.run(session.is_client(), work);
-  if (both_ways && fault.empty()) {
+  // The two hosts' adapters may differ.
+  if (session.is_remote() && fault.empty()) {
     fault = session.run(!session.is_client(), work);
     if (!fault.empty()) fault.insert(0, "with the server as initiator, ");
   }
   return {check.name, fault.empty() ? "passed" : "failed", fault, session.tally};
 }
 
-std::vector<Outcome> try_checks(Session& session, bool both_ways,
+std::vector<Outcome> try_checks(Session& session,
                                 const std::function<void(const Outcome&)>& report) {
   std::vector<Outcome> outcomes;
   for (const std::vector<Check>& checks : {connected_checks(), datagram_checks()}) {
     for (const Check& check : checks) {
-      report(outcomes.emplace_back(try_check(session, check, both_ways)));
+      report(outcomes.emplace_back(try_check(session, check)));
     }
   }
   return outcomes;
@@ -78,8 +78,7 @@ void print_outcome(const Outcome& outcome) {
   std::cout << printable(outcome.detail) << '\n' << std::flush;
 }
 
-json::object report_json(const Session& session, bool remote,
-                         const std::vector<Outcome>& outcomes) {
+json::object report_json(const Session& session, const std::vector<Outcome>& outcomes) {
   json::array rows;
   for (const Outcome& outcome : outcomes) {
     rows.push_back(json::object{{"check", outcome.name},
@@ -89,25 +88,25 @@ json::object report_json(const Session& session, bool remote,
                                 {"bytes", outcome.tally.bytes}});
   }
   return {{"local", session.own_identity()},
-          {"peer", remote ? json::value(session.peer_identity()) : json::value()},
+          {"peer", session.is_remote() ? json::value(session.peer_identity()) : json::value()},
           {"ok", count_of(outcomes, "failed") == 0},
           {"checks", std::move(rows)}};
 }
 
-int run_and_report(Session session, bool remote, bool as_json) {
+int run_and_report(Session session, bool as_json) {
   if (!as_json) {
     print_identity("This host: ", session.own_identity());
-    if (remote) print_identity("Peer: ", session.peer_identity());
+    if (session.is_remote()) print_identity("Peer: ", session.peer_identity());
     std::cout << '\n';
   }
   const Progress progress;
-  const std::vector<Outcome> outcomes = try_checks(session, remote, [&](const Outcome& outcome) {
+  const std::vector<Outcome> outcomes = try_checks(session, [&](const Outcome& outcome) {
     as_json ? progress.show(outcome.name + " " + outcome.verdict) : print_outcome(outcome);
   });
   progress.show("");
   const std::size_t failed = count_of(outcomes, "failed");
   if (as_json) {
-    print_json(report_json(session, remote, outcomes));
+    print_json(report_json(session, outcomes));
   } else {
     std::cout << '\n'
               << count_of(outcomes, "passed") << " passed, " << failed << " failed, "
@@ -121,13 +120,13 @@ int check_this_host(const std::string& name, bool as_json) {
   with_local_server(
       [&](Control& control) {
         const Device adapter = open_active(name);
-        Session session(adapter, control, std::nullopt);
-        try_checks(session, false, [](const Outcome&) {});
+        Session session(adapter, control, std::nullopt, false);
+        try_checks(session, [](const Outcome&) {});
       },
       [&](Control& control) {
         const Device adapter = open_active(name);
         control.send({});
-        status = run_and_report({adapter, control, address_of(adapter)}, false, as_json);
+        status = run_and_report({adapter, control, address_of(adapter), false}, as_json);
       });
   return status;
 }
@@ -153,7 +152,7 @@ int check_main(const Arguments& arguments) {
       server ? reach_server(kCheckService, *server, port) : await_client(kCheckService, own, port);
   int status = kExitFailure;
   telling_peer(control, [&] {
-    status = run_and_report({adapter, control, server}, true, as_json);
+    status = run_and_report({adapter, control, server, true}, as_json);
   });
   return status;
 }

@@ -1,9 +1,11 @@
 // The checks of reliable connections.
-#include "check/checks.hpp"
+#include <dapple/xrc.h>
 
+#include <array>
 #include <cstring>
 #include <stdexcept>
 
+#include "check/checks.hpp"
 #include "check/sweep.hpp"
 #include "cli/text.hpp"
 
@@ -118,6 +120,41 @@ void check_read(Session& session) {
 void check_shared_queue(Session& session) {
   Rig rig(session, {.shared = true});
   rig.run(sends(rig));
+}
+
+// One connection feeds two queues, the second with immediate data.
+void check_xrc(Session& session) {
+  struct Queue {
+    detail::Evd evd;
+    Srq srq;
+    DAT_UINT32 number = 0;
+  };
+  DAPPLE_XRC_DOMAIN_HANDLE made = nullptr;
+  check(dapple_xrc_domain_create(session.adapter().pz(), &made), "create an XRC domain");
+  const std::unique_ptr<void, DAT_RETURN (*)(DAT_HANDLE)> domain(made, dapple_xrc_domain_free);
+  const DAT_SRQ_ATTR attributes{kBatchSize, static_cast<DAT_COUNT>(session.terms().segments), 0};
+  std::array<Queue, 2> queues;
+  for (Queue& queue : queues) {
+    queue.evd = session.adapter().create_evd(kBatchSize, DAT_EVD_DTO_FLAG);
+    DAT_SRQ_HANDLE srq = nullptr;
+    check(dapple_xrc_srq_create(made, queue.evd.get(), &attributes, &srq, &queue.number),
+          "create an XRC queue");
+    queue.srq.reset(srq);
+  }
+  Rig rig(session, {.xrc_domain = made});
+  for (const Queue& queue : queues) {
+    const bool immediate = &queue == &queues.back();
+    const auto number = static_cast<DAT_UINT32>(number_field(
+        session.meet({{"queue", queue.number}}), "queue", 0, DAPPLE_XRC_MAX_SRQ_NUMBER));
+    const auto send = [&](const Post& post) {
+      return dapple_xrc_post_send(rig.ep(), number, post.count, post.segments, post.cookie,
+                                  immediate ? &post.immediate : nullptr, kPlain);
+    };
+    rig.run({.post = send,
+             .immediate = immediate,
+             .shared_queue = queue.srq.get(),
+             .receive_evd = queue.evd.get()});
+  }
 }
 
 void check_allocator(Session& session) {
@@ -286,6 +323,7 @@ std::vector<Check> connected_checks() {
           {"rmr", {"max_rmrs"}, check_rmr},
           {"invalidate", {"max_rmrs"}, check_invalidate},
           {"srq", {"srq_supported"}, check_shared_queue},
+          {"xrc", {DAPPLE_ATTR_XRC}, check_xrc},
           {"allocator", {DAPPLE_ATTR_ALLOCATOR}, check_allocator}};
 }
 

@@ -59,8 +59,13 @@ json::object identity_of(const Device& adapter) {
 
 }  // namespace
 
-Session::Session(const Device& adapter, Control& control, std::optional<Address> server)
-    : adapter_(adapter), control_(control), server_(server), own_identity_(identity_of(adapter)) {
+Session::Session(const Device& adapter, Control& control, std::optional<Address> server,
+                 bool remote)
+    : adapter_(adapter),
+      control_(control),
+      server_(server),
+      remote_(remote),
+      own_identity_(identity_of(adapter)) {
   const DAT_IA_ATTR& limits = adapter.limits();
   const json::object ours{
       {"check", kScriptVersion},

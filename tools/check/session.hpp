@@ -28,7 +28,7 @@ struct Tally {
 class Session {
  public:
   // The client knows the server's address, and makes every connection.
-  Session(const Device& adapter, Control& control, std::optional<Address> server);
+  Session(const Device& adapter, Control& control, std::optional<Address> server, bool remote);
 
   [[nodiscard]] const Device& adapter() const { return adapter_; }
   [[nodiscard]] const Terms& terms() const { return terms_; }
@@ -36,6 +36,8 @@ class Session {
   [[nodiscard]] const json::object& own_identity() const { return own_identity_; }
   [[nodiscard]] const json::object& peer_identity() const { return peer_identity_; }
   [[nodiscard]] bool is_client() const { return server_.has_value(); }
+  // Whether the peer is another command, and not a child of this one.
+  [[nodiscard]] bool is_remote() const { return remote_; }
 
   // Tells the peer our answer, and gives whether both said yes.
   bool both(bool ours);
@@ -65,6 +67,7 @@ class Session {
   const Device& adapter_;
   Control& control_;
   std::optional<Address> server_;
+  bool remote_;
   json::object own_identity_;
   json::object peer_identity_;
   Terms terms_{};

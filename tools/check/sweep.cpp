@@ -105,7 +105,8 @@ Rig::Rig(Session& session, const RigOptions& options)
       endpoint_(session.adapter(),
                 {options.datagram,
                  options.datagram ? session.terms().datagram_size : session.terms().message_size,
-                 4 * kBatchSize, kBatchSize, session.terms().segments, shared_queue_.get()}) {
+                 4 * kBatchSize, kBatchSize, session.terms().segments, shared_queue_.get(),
+                 options.xrc_domain}) {
   std::memcpy(source_.bytes().data(), arena_pattern().data(), kArenaSize);
   session.connect(endpoint_);
 }

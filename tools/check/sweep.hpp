@@ -52,6 +52,7 @@ struct RigOptions {
   bool datagram = false;
   bool shared = false;
   Memory memory = Memory::heap;
+  DAT_HANDLE xrc_domain = nullptr;
 };
 
 // One side's memory, and its endpoint, which is connected to the peer's.

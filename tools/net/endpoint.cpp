@@ -1,5 +1,7 @@
 #include "net/endpoint.hpp"
 
+#include <dapple/xrc.h>
+
 #include <algorithm>
 #include <stdexcept>
 
@@ -83,14 +85,18 @@ Endpoint::Endpoint(const Device& adapter, const Shape& shape)
   if (datagram_) attributes.service_type = static_cast<DAT_SERVICE_TYPE>(DAT_IB_SERVICE_TYPE_UD);
   attributes.max_recv_iov = attributes.max_request_iov = attributes.max_rdma_read_iov =
       attributes.max_rdma_write_iov = static_cast<DAT_COUNT>(shape.segments);
-  if (shape.shared_queue == nullptr) {
-    endpoint_ = adapter.create_endpoint(attributes, completions(), connection_events_.get());
-    return;
-  }
   DAT_EP_HANDLE made = nullptr;
-  check(dat_ep_create_with_srq(adapter.ia(), adapter.pz(), completions(), completions(),
-                               connection_events_.get(), shape.shared_queue, &attributes, &made),
-        "create an endpoint with a shared receive queue");
+  if (shape.xrc_domain != nullptr) {
+    check(dapple_xrc_ep_create(shape.xrc_domain, completions(), connection_events_.get(),
+                               &attributes, &made),
+          "create an XRC endpoint");
+  } else if (shape.shared_queue != nullptr) {
+    check(dat_ep_create_with_srq(adapter.ia(), adapter.pz(), completions(), completions(),
+                                 connection_events_.get(), shape.shared_queue, &attributes, &made),
+          "create an endpoint with a shared receive queue");
+  } else {
+    made = adapter.create_endpoint(attributes, completions(), connection_events_.get()).release();
+  }
   endpoint_.reset(made);
 }
 

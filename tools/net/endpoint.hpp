@@ -50,6 +50,7 @@ class Endpoint {
     std::uint32_t receives;
     std::uint32_t segments = 1;
     DAT_SRQ_HANDLE shared_queue = nullptr;
+    DAT_HANDLE xrc_domain = nullptr;
   };
 
   Endpoint(const Device& adapter, const Shape& shape);
