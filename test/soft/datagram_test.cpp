@@ -111,7 +111,7 @@ BOOST_AUTO_TEST_CASE(a_writer_that_died_in_the_inbox_blocks_nobody_and_its_slot_
 }
 
 BOOST_AUTO_TEST_CASE(a_writer_from_another_pid_namespace_keeps_its_slot_only_while_it_lives) {
-  soft::Random random;
+  dapple::Random random;
   soft::ShmSegment writer_segment(random);
   std::optional<soft::SegmentExchange> writer(std::in_place, writer_segment, random, nullptr,
                                               false);

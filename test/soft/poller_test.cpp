@@ -27,7 +27,7 @@ struct CountingTask final : rig::soft::Task {
 BOOST_AUTO_TEST_SUITE(poller)
 
 BOOST_AUTO_TEST_CASE(an_idle_task_is_not_polled_until_it_is_woken) {
-  rig::soft::Random random;
+  dapple::Random random;
   rig::soft::ShmSegment segment(random);
   rig::soft::Poller poller(segment, 0);
   CountingTask idle;
@@ -50,7 +50,7 @@ BOOST_AUTO_TEST_CASE(an_idle_task_is_not_polled_until_it_is_woken) {
 }
 
 BOOST_AUTO_TEST_CASE(a_busy_task_cannot_put_off_the_alarm_of_another) {
-  rig::soft::Random random;
+  dapple::Random random;
   rig::soft::ShmSegment segment(random);
   rig::soft::Poller poller(segment, 0);
   CountingTask waiting;
