@@ -1,5 +1,6 @@
 #include "core/ep_ud.hpp"
 
+#include "base/diagnostic.hpp"
 #include "base/log.hpp"
 #include "core/ia.hpp"
 #include "core/inline_payload.hpp"
@@ -153,7 +154,15 @@ DAT_IB_ADDR_HANDLE UdService::sender_address(const DAPPLE_UD_ID& sender) {
 
 void UdService::prepare_reply(const DAPPLE_UD_ID& sender) {
   const device::SenderId id = to_sender_id(sender);
-  if (replies_.find(id) == nullptr) replies_.add(id, queue_pair().address_of_sender(id).handle);
+  if (replies_.find(id) != nullptr) return;
+  try {
+    replies_.add(id, queue_pair().address_of_sender(id).handle);
+  } catch (const Error& error) {
+    // Strangers can cause this as often as they like, so only the first gets a line in the log.
+    if (!std::exchange(reply_failed_, true)) throw;
+    note_cause(error.what());
+    throw StatusError(error.code());
+  }
 }
 
 DAT_IB_ADDR_HANDLE UdService::group_address(const DAT_SOCK_ADDR& group) {

@@ -95,6 +95,7 @@ class UdService final : public Service {
   DAT_HANDLE last_destination_ = nullptr;
   std::uint32_t mtu_;
   ReplyCache replies_;
+  bool reply_failed_ = false;
   List<Connection> handshakes_;  // owned
   cm::ConnectionId last_handshake_ = cm::ConnectionId::none;
 };

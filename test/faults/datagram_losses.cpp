@@ -2,6 +2,7 @@
 #include "faults/udp_client.hpp"
 #include "support/datagrams.hpp"
 #include "support/suite.hpp"
+#include "verbs/diagnostics.hpp"
 
 namespace dapple::test {
 BOOST_AUTO_TEST_SUITE(datagram_losses, *needs(Need::soft_device))
@@ -50,7 +51,12 @@ BOOST_AUTO_TEST_CASE(a_sender_that_gives_no_key_is_heard_but_not_answered) {
   const Station server;
   const UdpClient client(server.endpoint);
   client.send(client.datagram(1, 7, 0));
-  fails(server.reply(server.expect(7).sender, 8), DAT_INVALID_ADDRESS);
+  const DAPPLE_UD_ID sender = server.expect(7).sender;
+  const std::string text = diagnostics_of([&] {
+    for (int i = 0; i < 3; ++i) fails(server.reply(sender, 8), DAT_INVALID_ADDRESS);
+  });
+  expect_words(text, {"an earlier Dapple"});
+  equal(std::ranges::count(text, '\n'), 1);
 }
 
 BOOST_AUTO_TEST_CASE(replies_follow_a_sender_whose_port_changes) {
@@ -141,6 +147,25 @@ BOOST_AUTO_TEST_CASE(sends_to_a_dead_peer_are_counted_and_harm_no_other) {
     return drops_of(sender.endpoint).unreachable >= 10;
   });
   equal(drops_of(sender.endpoint).send_error, 0);
+}
+
+// Each refusal fails the socket's next send, whoever that is for.
+BOOST_AUTO_TEST_CASE(refusals_within_a_batch_lose_nothing_else) {
+  Peer peer(kDeafReceiver);
+  const Station sender;
+  const Station living(64);
+  const std::array handles{sender.endpoint.import_address(peer.hear<DAPPLE_UD_ADDRESS>()),
+                           sender.handle_of(living)};
+  peer.kill();
+  std::array<DAT_LMR_TRIPLET, 100> sources{};
+  std::vector<DAPPLE_UD_SEND> sends;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    sources[i] = sender.segment(i);
+    sends.push_back(
+        {&sources[i], 1, DAT_COMPLETION_SUPPRESS_FLAG, &handles[i % 2], nullptr, nullptr, {}});
+  }
+  ok(dapple_ud_post_sends(sender.endpoint.handle, sends.data(), sources.size(), nullptr));
+  for (std::size_t i = 1; i < sources.size(); i += 2) living.expect(i);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

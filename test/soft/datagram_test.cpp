@@ -7,6 +7,7 @@
 
 #include "device/soft/shm/inbox.hpp"
 #include "device/soft/shm/segment.hpp"
+#include "device/soft/ud/burst.hpp"
 #include "soft/rig.hpp"
 
 using namespace rig;
@@ -146,6 +147,29 @@ BOOST_AUTO_TEST_CASE(writers_that_are_stopped_in_the_inbox_block_nobody_and_lose
     send_to(info, 100);
     BOOST_TEST(next_value() == i);
     BOOST_TEST(next_value() == 100);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(only_the_later_posts_of_a_burst_are_held) {
+  using namespace std::chrono_literals;
+  soft::BurstDetector bursts;
+  soft::BurstDetector::TimePoint now{1h};
+  std::uint32_t polls = 0;
+  const auto post = [&](int count, std::chrono::microseconds gap) {
+    std::string held;
+    for (int i = 0; i < count; ++i) held += bursts.may_hold(now += gap, polls) ? 'h' : '-';
+    return held;
+  };
+  BOOST_TEST(post(6, 50us) == "------");
+  ++polls;
+  BOOST_TEST(post(6, 1us) == "---hhh");
+  ++polls;
+  BOOST_TEST(post(5, 1us) == "-hhhh");
+  BOOST_TEST(post(2, 50us) == "--");
+  // A request and its answer, however quick.
+  for (int i = 0; i < 8; ++i) {
+    ++polls;
+    BOOST_TEST(post(1, 1us) == "-");
   }
 }
 

@@ -24,7 +24,7 @@ namespace {
 constexpr Seconds kAttemptPatience{20};
 constexpr std::size_t kLongestCapture = 16384;
 
-constexpr std::array<std::pair<const char*, const char*>, 11> kFeatureAttributes{{
+constexpr std::array<std::pair<const char*, const char*>, 13> kFeatureAttributes{{
     {"rdma-read", "DAT_IB_RDMA_READ"},
     {"write-immediate", DAT_IB_ATTR_IMMED_DATA},
     {"fetch-and-add", DAT_IB_ATTR_FETCH_AND_ADD},
@@ -34,6 +34,8 @@ constexpr std::array<std::pair<const char*, const char*>, 11> kFeatureAttributes
     {"inject", DAPPLE_ATTR_INJECT},
     {"ud-sender", DAPPLE_ATTR_UD_SENDER},
     {"ud-address", DAPPLE_ATTR_UD_ADDRESS},
+    {"ud-reply", DAPPLE_ATTR_UD_REPLY},
+    {"ud-multicast", DAPPLE_ATTR_UD_MULTICAST},
     {"allocator", DAPPLE_ATTR_ALLOCATOR},
     {"xrc", DAPPLE_ATTR_XRC},
 }};

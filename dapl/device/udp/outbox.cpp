@@ -107,7 +107,7 @@ std::size_t Outbox::send() noexcept {
 }
 
 std::size_t Outbox::flush() noexcept {
-  constexpr int kMostTries = 4;
+  constexpr int kMostTries = 8;
   const std::size_t start = first_;
   for (int tries = 1; first_ < count_; ++tries) {
     if (const std::size_t sent = send()) {
@@ -118,7 +118,12 @@ std::size_t Outbox::flush() noexcept {
     const int error = errno;
     if (error == EAGAIN || error == EINTR) return first_ - start;
     // ICMP's word on an earlier datagram fails the next send, whoever that is for.
-    if ((socket_.read_errors() || tries == 1) && error != ENOBUFS && tries < kMostTries) continue;
+    if (socket_.read_errors()) {
+      if (tries == kMostTries) return first_ - start;
+      continue;
+    }
+    // It does so even if there was no room to queue the report.
+    if (tries == 1) continue;
     tries = 0;
     const std::size_t length = run_length(first_);
     if (length > 1 && (error == EINVAL || error == EMSGSIZE || error == EIO)) {

@@ -62,7 +62,8 @@ std::optional<Datagram> Socket::next() noexcept {
       ++current_;
       offset_ = SIZE_MAX;
     }
-    ++since_update_;
+    // After an overflow, a read finds several packets.
+    if (received_ > 1) ++since_update_;
     if (accepts(bytes)) {
       return Datagram{reinterpret_cast<const DatagramHeader*>(bytes.data()),
                       bytes.data() + sizeof(DatagramHeader), &route_};
