@@ -1,6 +1,7 @@
 // DAPL_JOB_KEY_FILE on every device. test/cm has the attacks on the handshake itself.
 #include <sys/stat.h>
 
+#include "support/datagrams.hpp"
 #include "support/key_file.hpp"
 #include "support/skips.hpp"
 #include "support/suite.hpp"
@@ -54,12 +55,6 @@ BOOST_FIXTURE_TEST_CASE(a_key_that_others_can_read_opens_no_adapter, Keys) {
 BOOST_FIXTURE_TEST_CASE(a_key_of_another_user_opens_no_adapter, Keys, *needs(Need::root)) {
   require(chown(ours.path().c_str(), 65'533, 0) == 0);
   expect_no_adapter(ours);
-}
-
-DAPPLE_UD_DROPS drops_of(const Endpoint& endpoint) {
-  DAPPLE_UD_DROPS drops{};
-  ok(dapple_ud_query_drops(endpoint.handle, &drops));
-  return drops;
 }
 
 boost::unit_test::decorator::precondition needs_udp() {
