@@ -10,7 +10,7 @@
 
 namespace dapple::core {
 
-Control::Control(Lock& lock, device::Device& device, StatusFile& status_file)
+Control::Control(Lock& lock, device::Device& device, StatusFile* status_file)
     : lock_(lock),
       device_(device),
       status_file_(status_file),
@@ -71,17 +71,18 @@ void Control::make_calls() noexcept {
 void Control::run() noexcept {
   device_.on_thread_started();
   const std::lock_guard guard(lock_);
+  const int status_requests = status_file_ == nullptr ? -1 : status_file_->descriptor();
   while (!stopping_) {
     std::array<pollfd, 3> watched{{{device_.control_descriptor(), POLLIN, 0},
                                    {bell_.descriptor(), POLLIN, 0},
-                                   {status_file_.descriptor(), POLLIN, 0}}};
+                                   {status_requests, POLLIN, 0}}};
     {
       const Unlocked unlocked(lock_);
       ::poll(watched.data(), watched.size(), -1);
       if (watched[1].revents != 0) bell_.clear();
     }
     if (watched[0].revents != 0) device_.service_control();
-    if (watched[2].revents != 0) status_file_.refresh(lock_);
+    if (watched[2].revents != 0) status_file_->refresh(lock_);
     catch_up();
     make_calls();
   }

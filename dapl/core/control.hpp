@@ -18,7 +18,7 @@ class Control {
  public:
   // Starts the thread, which serves the device's rare events, `dapple status` and whatever was
   // deferred.
-  Control(Lock& lock, device::Device& device, StatusFile& status_file);
+  Control(Lock& lock, device::Device& device, StatusFile* status_file = nullptr);
   Control(const Control&) = delete;
   Control& operator=(const Control&) = delete;
   ~Control() = default;
@@ -48,7 +48,7 @@ class Control {
 
   Lock& lock_;
   device::Device& device_;
-  StatusFile& status_file_;
+  StatusFile* status_file_;
   std::vector<std::function<void()>> calls_;
   bool stopping_ = false;
 

@@ -52,7 +52,7 @@ void Adapter::start(DAT_COUNT async_length, DAT_EVD_HANDLE& async_handle) {
   cm_router_.start(device_->create_connection_manager(cm_router_));
   domains_.emplace(control_lock(), *device_);
   status_file_.open(identity_.info.ia_name);
-  control_.emplace(control_lock(), *device_, status_file_);
+  control_.emplace(control_lock(), *device_, &status_file_);
 
   if (async_handle == nullptr) {
     offer_async_evd(make<Evd>(*this, std::max(async_length, 1), DAT_EVD_ASYNC_FLAG));

@@ -166,6 +166,15 @@ class Status(StatusTest):
         self.tell("x")
         self.assertEqual(len(self.process()["adapters"]), 1)
 
+    def test_drops(self):
+        self.start_job()
+        self.tell("u")
+        self.eventually(lambda: self.ends()[0]["drops"], {
+            "no_receive": 2, "too_long": 0, "buffer_full": 0, "wrong_key": 0, "send_error": 0})
+        sender = self.ends()[1]
+        self.assertEqual((sender["service"], sender["totals"]["sent_bytes"]), ("ud", 200))
+        self.assertIn("dropped 2 with no receive", self.dapple("status", self.pid).stdout)
+
     def test_prometheus_and_any_bytes_in_a_name(self):
         name = b'a"b\\c\x1b[31m\xff'
         conf = self.conf(b'"a\\"b\\\\c\x1b[31m\xff"' + entry("", DEVICE).encode())

@@ -57,12 +57,18 @@ class Dat final : public Library {
     const auto length = static_cast<DAT_COUNT>(2 * kDepth * addresses.size());
     check_dat(dat_evd_create(ia_, length, nullptr, DAT_EVD_DTO_FLAG, &transfers_),
               "dat_evd_create");
+    DAT_EP_ATTR attributes{};
+    attributes.service_type = DAT_SERVICE_TYPE_RC;
+    attributes.max_message_size = attributes.max_rdma_size = 1U << 30;
+    attributes.max_recv_dtos = attributes.max_request_dtos = kDepth;
+    attributes.max_recv_iov = attributes.max_request_iov = 1;
+    attributes.max_rdma_read_in = attributes.max_rdma_read_out = 1;
     peers_.resize(addresses.rbegin()->first + 1);
     for (const auto& [number, address] : addresses) {
       Peer& peer = peers_[number];
       std::memcpy(&peer.card, address.data(), sizeof peer.card);
       check_dat(dat_ep_create(ia_, pz_, watches_memory_ ? nullptr : transfers_, transfers_,
-                              connections_, nullptr, &peer.ep),
+                              connections_, &attributes, &peer.ep),
                 "dat_ep_create");
       if (number > number_) continue;
       check_dat(dat_ep_connect(peer.ep, reinterpret_cast<sockaddr*>(&peer.card.address),

@@ -7,11 +7,12 @@
 // often they change:
 //
 //   0     resting, wants_acks, ending, can_attach,    rarely
-//         zone, polling, recall, watched
+//         zone, polling, recall, watched, advice
 //   128   consumed, done                              with each poll
 //   256   claim                                       with each eager write
 //   384   hazard                                      with each direct access
 //   1024  offer                                       with each rendezvous
+//   1600  share                                       with each large write or read
 //   1664  lacks_receive                               read only by `dapple status`
 #pragma once
 
@@ -66,6 +67,7 @@ struct ChannelEnd {
   std::atomic<std::uint32_t> polling;     // the consumer is, so eager records are welcome
   RecallWord recall;
   std::atomic<std::uint32_t> watched;  // this end looks at the peer's hazard; the peer sets it
+  std::atomic<std::uint32_t> advice;   // this end's RendezvousAdvisor's
 
   alignas(kLinePair) std::atomic<std::uint64_t> consumed;  // of the peer's ring
   std::atomic<std::uint32_t> done;                         // of the peer's requests
@@ -73,6 +75,7 @@ struct ChannelEnd {
   alignas(kLinePair) Claim claim;
   alignas(kLinePair) AccessHazard hazard;
   alignas(kLinePair) Offer offer;
+  alignas(kCacheLine) std::atomic<std::uint32_t> share;  // see link_share.cpp
   alignas(kLinePair) std::uint8_t lacks_receive;
 };
 static_assert(kLayoutVersion == 5 && sizeof(ChannelEnd) == 1792 &&
@@ -81,7 +84,9 @@ static_assert(kLayoutVersion == 5 && sizeof(ChannelEnd) == 1792 &&
               offsetof(ChannelEnd, polling) == 20 && offsetof(ChannelEnd, recall) == 24 &&
               offsetof(ChannelEnd, watched) == 32 && offsetof(ChannelEnd, consumed) == 128 &&
               offsetof(ChannelEnd, done) == 136 && offsetof(ChannelEnd, claim) == 256 &&
-              offsetof(ChannelEnd, hazard) == 384 && offsetof(ChannelEnd, offer) == 1024);
+              offsetof(ChannelEnd, hazard) == 384 && offsetof(ChannelEnd, offer) == 1024 &&
+              offsetof(ChannelEnd, advice) == 36 && offsetof(ChannelEnd, share) == 1600 &&
+              offsetof(ChannelEnd, lacks_receive) == 1664);
 static_assert(sizeof(Claim) == 24 && sizeof(AccessHazard) == 520 &&
               offsetof(AccessHazard, vectors) == 8 && sizeof(Offer) == 536 &&
               offsetof(Offer, request) == 12 && offsetof(Offer, destination) == 24);

@@ -17,7 +17,7 @@ namespace dapple::device::soft {
 
 struct EagerRecord {
   // Beyond those of frames, whose first byte is their type too.
-  enum class Type : std::uint8_t { write = 0x80, read };
+  enum class Type : std::uint8_t { write = 0x80, read, share_write, share_read };
   enum Answer : std::uint32_t { kNone, kData, kRefused };
 
   Type type;
@@ -37,5 +37,13 @@ static_assert(kLayoutVersion == 5 && sizeof(EagerRecord) == 24 &&
               offsetof(EagerRecord, length) == 2 && offsetof(EagerRecord, ack) == 4 &&
               offsetof(EagerRecord, key) == 8 && offsetof(EagerRecord, answer) == 12 &&
               offsetof(EagerRecord, address) == 16);
+
+// The data of an offer to share the copying of a large write or read: see link_share.cpp. The
+// head's key and address are the target's.
+struct ShareRecord {
+  std::uint64_t address;  // the initiator's
+  std::uint32_t length;
+  std::uint32_t serial;
+};
 
 }  // namespace dapple::device::soft

@@ -2,7 +2,8 @@
 // the peer's end.
 //
 // link.cpp starts, polls and ends it. link_send.cpp puts frames into the ring, link_receive.cpp
-// takes records out, and link_rdma.cpp carries out our own RDMA writes and reads.
+// takes records out, link_rdma.cpp carries out our own RDMA writes and reads, and link_share.cpp
+// divides large ones between the two ends.
 #pragma once
 
 #include <memory>
@@ -13,14 +14,16 @@
 #include "device/soft/shm/eager_record.hpp"
 #include "device/soft/shm/peer_memory.hpp"
 #include "device/soft/shm/rendezvous.hpp"
-#include "device/soft/shm/rendezvous_threshold.hpp"
+#include "device/soft/shm/rendezvous_advisor.hpp"
 
 namespace dapple::device::soft {
 
 class ShmLink final : public Link, Watcher, PeerDeathListener {
  public:
   // The longest payload that may travel as one record.
-  static constexpr std::uint32_t kMaxEager = RendezvousThreshold::kLeastSize - 1;
+  static constexpr std::uint32_t kMaxEager = RendezvousAdvisor::kLeastSize - 1;
+  // The shortest write or read that is worth two system calls at once, and a third for its end.
+  static constexpr std::uint32_t kLeastShared = 192 * 1024;
   // After a rest, this many polls show that they come from the consumer. Our thread makes fewer.
   static constexpr std::uint8_t kSteadyPolls = 16;
 
@@ -64,7 +67,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   enum class Taken : std::uint8_t {
     yes,
     not_yet,      // an eager write that its writer may be recalling
-    interrupted,  // a write to try again at the next poll
+    interrupted,  // the poll must end here; a write is tried again at the next
     as_frame,     // it needs Link::receive
   };
 
@@ -91,7 +94,6 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   // link_send.cpp
   bool write(Outgoing& frame, std::uint32_t budget) noexcept override;
   Route route(const Work& work, std::uint32_t& budget) noexcept override;
-  void copy_to_ring(std::byte* to, Cursor& from, std::uint32_t size) noexcept;
   // Publishes a record that is a whole message.
   [[gnu::always_inline]] void publish(std::uint32_t size) noexcept {
     writer_.publish(size);
@@ -104,6 +106,8 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   void consume(std::size_t size) noexcept override { reader_.consume(size); }
   bool fill(RecvScatter& scatter) noexcept override;
   bool fill_by_rendezvous(RecvScatter& scatter, bool first) noexcept override;
+  void begin_timing(bool by_rendezvous) noexcept;
+  void on_request_done(const Header& header) noexcept override;
   [[gnu::noinline]] bool poll() noexcept;
   unsigned take_records(unsigned batch) noexcept;
   void take_eager_record() noexcept;
@@ -124,7 +128,9 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
 
   // link_rdma.cpp
   void finish_unaided() noexcept override { await_pickup(0); }
-  [[nodiscard]] bool started_directly() const noexcept override { return direct_offset_ != 0; }
+  [[nodiscard]] bool started_directly() const noexcept override {
+    return direct_offset_ != 0 || share_;
+  }
   Route route_rdma(const Work& work, std::uint32_t& budget) noexcept;
   Route access_directly(const Work& work, std::uint32_t& budget) noexcept;
   void on_failed_access(AccessResult result) noexcept;
@@ -141,6 +147,13 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   void collect_claims() noexcept;
   void recall() noexcept;
   [[nodiscard]] std::uint64_t oldest_eager() const { return eager_sent_ - requester_.eager(); }
+
+  // link_share.cpp
+  bool suits_sharing(Direction direction, std::uint32_t segment_count, std::uint64_t address,
+                     std::uint32_t length, std::uint32_t key) noexcept;
+  std::uint32_t offer_share(const Work& work, std::uint32_t offset, std::uint32_t end) noexcept;
+  bool settle_share(std::uint32_t key) noexcept;
+  void take_share(const EagerRecord& head, const std::byte* data) noexcept;
 
   std::shared_ptr<ShmPeer> peer_;
   Channel channel_;
@@ -170,11 +183,21 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   std::uint64_t eager_sent_ = 0;
   std::uint32_t direct_accesses_ = 0;
   std::uint32_t direct_offset_ = 0;  // of the read or write in progress
+  // The part of it that the target has been offered, which starts at direct_offset_.
+  struct Share {
+    std::uint32_t serial;
+    std::uint32_t end;
+    bool forbidden;  // the kernel has refused us our own part
+    std::optional<Clock::time_point> awaited_since;
+  };
+  std::optional<Share> share_;
+  std::uint32_t shares_ = 0;
 
   PeerMemory memory_;
   Rendezvous rendezvous_;
   RendezvousHelper helper_;
-  RendezvousThreshold threshold_;
+  RendezvousAdvisor advisor_;
+  std::optional<Clock::time_point> timed_since_;  // of the request that is arriving
   Descriptor socket_;
 };
 

@@ -2,7 +2,8 @@
 //
 //   1. loads and stores, if the memory came from dapple_mem_alloc;
 //   2. an eager record in the ring, if it is small and the target is polling (see EagerPolicy);
-//   3. cross-memory attach, if no earlier request is still in the ring;
+//   3. cross-memory attach, if no earlier request is still in the ring. A target that is polling
+//      shares the copying of a large one (see link_share.cpp);
 //   4. a frame, as on TCP.
 //
 // Only the last needs the target to run, since an eager write that is not picked up is recalled.
@@ -141,7 +142,7 @@ DAT_RETURN ShmLink::post(const Request& request) noexcept {
     return DAT_SUCCESS;
   }
   await_pickup(0);
-  if (requester_.outstanding() != 0 || state().failed() || request.length - 1 >= kPostBudget) {
+  if (requester_.outstanding() != 0 || state().failed() || request.length - 1 >= kLeastShared - 1) {
     return Link::post(request);
   }
   if (writing || !suits_ring(request) || !read_eagerly(request)) {
@@ -245,6 +246,7 @@ bool ShmLink::watch_pickup() noexcept {
 }
 
 void ShmLink::on_alarm() noexcept {
+  if (share_ && !state().closed()) context_.poller.rouse(*this);
   if (state().failed() || requester_.eager() == 0) return;
   // Whether the consumer has left them alone, rather than being in the middle of a stream.
   const bool unwatched = policy_.is_gap(Clock::now());
@@ -307,16 +309,35 @@ Link::Route ShmLink::access_directly(const Work& work, std::uint32_t& budget) no
   constexpr std::uint32_t kLeastStep = 64 * 1024;
   const std::uint32_t length = work.ticket.length;
   if (length == 0) return Route::done;
+  if (share_) {
+    const bool forbidden = share_->forbidden;
+    if (!settle_share(work.remote_key)) return Route::wait;
+    if (forbidden) {
+      direct_offset_ = 0;
+      return Route::stream;
+    }
+  }
+  const Direction direction = direction_of(work.ticket.opcode);
   const std::uint32_t offset = std::exchange(direct_offset_, 0);
-  // The last word is never divided between steps.
+  // The last word is never divided between steps, nor shared.
   const std::uint32_t left = length - offset;
   const std::uint32_t step = std::max(budget, kLeastStep);
-  const std::uint32_t size = left < step + kMaxLastWord ? left : step;
+  std::uint32_t size = left < step + kMaxLastWord ? left : step;
+  if (suits_sharing(direction, work.segment_count, work.remote_address + offset, left,
+                    work.remote_key)) {
+    const std::uint32_t both = std::min({left - kMaxLastWord, 2 * step, kPostBudget});
+    size = offer_share(work, offset, offset + both) - offset;
+  }
   Cursor local = work.cursor();
   local.skip(offset);
-  const AccessResult result = memory_.access(direction_of(work.ticket.opcode), local, size,
-                                             work.remote_address, work.remote_key, offset, length);
-  if (result == AccessResult::forbidden) return Route::stream;
+  const AccessResult result =
+      memory_.access(direction, local, size, work.remote_address, work.remote_key, offset, length);
+  if (result == AccessResult::forbidden) {
+    // The frame must not start while the target is copying.
+    if (!share_) return Route::stream;
+    share_->forbidden = true;
+    return Route::partly_done;
+  }
   if (result != AccessResult::done) {
     on_failed_access(result);
     return Route::wait;

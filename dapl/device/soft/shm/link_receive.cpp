@@ -176,11 +176,17 @@ ShmLink::Taken ShmLink::take_eager(Record record, bool may_hand_back) noexcept {
   EagerRecord head;
   std::memcpy(&head, record.data(), sizeof head);
   std::byte* data = record.data() + sizeof head;
-  if (head.type > EagerRecord::Type::read || head.length == 0 ||
+  if (head.type > EagerRecord::Type::share_read || head.length == 0 ||
       head.length + sizeof head != record.size() || !can_place_eager_writes()) [[unlikely]] {
     return Taken::as_frame;
   }
   const bool writing = head.type == EagerRecord::Type::write;
+  if (head.type > EagerRecord::Type::read) [[unlikely]] {
+    if (head.length != sizeof(ShareRecord)) return Taken::as_frame;
+    take_share(head, data);
+    reader_.pop(record, false);
+    return Taken::interrupted;
+  }
   if (!writing) {
     // The initiator finds out for itself why a read was refused.
     const bool permitted =
@@ -244,8 +250,26 @@ Bytes ShmLink::peek(std::size_t size) noexcept {
   return {};
 }
 
+void ShmLink::begin_timing(bool by_rendezvous) noexcept {
+  const Header& header = frame().header;
+  timed_since_.reset();
+  if (is_request(header.type) && RendezvousAdvisor::covers(header.length) &&
+      advisor_.wants_time(header.length, by_rendezvous)) {
+    timed_since_ = Clock::now();
+  }
+}
+
+void ShmLink::on_request_done(const Header& header) noexcept {
+  if (!timed_since_ || !RendezvousAdvisor::covers(header.length)) return;
+  advisor_.note_time(header.length, Clock::now() - *std::exchange(timed_since_, {}));
+  if (ours_.advice.load(std::memory_order_relaxed) != advisor_.advice()) {
+    ours_.advice.store(advisor_.advice(), std::memory_order_relaxed);
+  }
+}
+
 bool ShmLink::fill(RecvScatter& scatter) noexcept {
   constexpr unsigned kMostRecords = 64;
+  if (scatter.remaining() == frame().header.length) begin_timing(false);
   std::uint32_t copied = 0;
   for (unsigned records = 0; records < kMostRecords && copied < kPollBudget && !scatter.done();
        ++records) {
@@ -259,6 +283,7 @@ bool ShmLink::fill(RecvScatter& scatter) noexcept {
 }
 
 bool ShmLink::fill_by_rendezvous(RecvScatter& scatter, bool first) noexcept {
+  if (first) begin_timing(true);
   if (first && rendezvous_.start(frame(), responder_.destination(), responder_.done())) notify();
   const bool worked = rendezvous_.step(frame(), scatter);
   const std::optional<AccessResult> outcome = rendezvous_.outcome();

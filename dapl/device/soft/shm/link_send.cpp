@@ -27,11 +27,8 @@ DAT_RETURN ShmLink::post_send_fast(std::uint32_t length, const Segment& source,
 }
 
 Link::Route ShmLink::route(const Work& work, std::uint32_t& budget) noexcept {
-  // Between close cores, two copies through the ring beat one by the kernel, which must pin every
-  // page. But what does not fit the ring needs its sender to go on polling, and a rendezvous does
-  // not.
+  // What does not fit the ring needs its sender to go on polling, and a rendezvous does not.
   constexpr std::uint32_t kLeastForRoom = 24 * 1024;
-  constexpr std::uint32_t kAlwaysRendezvous = Ring::kCapacity / 4 * 3;
   // With more requests than this outstanding, the sender is streaming, and will poll.
   constexpr std::uint32_t kShortBurst = 8;
 
@@ -46,7 +43,9 @@ Link::Route ShmLink::route(const Work& work, std::uint32_t& budget) noexcept {
       theirs_.can_attach.load(std::memory_order_relaxed) == 0) {
     return Route::stream;
   }
-  if (length >= kAlwaysRendezvous || threshold_.chooses_rendezvous(length)) {
+  if (!RendezvousAdvisor::covers(length) ||
+      RendezvousAdvisor::advises_rendezvous(theirs_.advice.load(std::memory_order_relaxed),
+                                            length)) {
     return Route::rendezvous;
   }
   if (length < kLeastForRoom || writer_.would_take(length)) return Route::stream;
@@ -56,31 +55,31 @@ Link::Route ShmLink::route(const Work& work, std::uint32_t& budget) noexcept {
 }
 
 bool ShmLink::write(Outgoing& frame, std::uint32_t budget) noexcept {
+  // In at least this many pieces, the reader copies one while we copy the next.
+  constexpr std::uint32_t kPieces = 4;
+  const std::uint32_t piece = std::max(
+      Ring::kQuietSize, frame.payload.remaining() / kPieces & ~std::uint32_t{kCacheLine - 1});
   unsigned records = 0;
-  for (std::uint32_t copied = 0; copied < budget && frame.pending(); ++records) {
+  std::uint32_t copied = 0;
+  for (; copied < budget && frame.pending(); ++records) {
     const Bytes head = frame.head();
     const auto head_size = static_cast<std::uint32_t>(head.size());
     const std::uint32_t payload =
-        std::min(frame.payload.remaining(), writer_.largest_record() - head_size);
+        std::min({frame.payload.remaining(), piece, writer_.largest_record() - head_size});
     std::byte* record = writer_.reserve(head_size + payload);
     if (record == nullptr) break;
     copy_small(record, head.data(), head_size);
     frame.head_taken(head_size);
-    copy_to_ring(record + head_size, frame.payload, payload);
+    frame.payload.gather(record + head_size, payload);
     writer_.publish(head_size + payload);
     copied += payload;
     // A sleeping reader can start on the first record while we copy the rest.
     if (records == 0) notify();
   }
   if (records != 1 || frame.pending()) notify();
+  if (copied > kMaxEager && !frame.pending() && ++sent_since_receive_ == 1)
+    writer_.prefetch(copied);
   return records != 0;
-}
-
-void ShmLink::copy_to_ring(std::byte* to, Cursor& from, std::uint32_t size) noexcept {
-  if (size < RendezvousThreshold::kLeastSize) return from.gather(to, size);
-  const Clock::time_point start = Clock::now();
-  from.gather(to, size);
-  threshold_.note_copy(size, Clock::now() - start);
 }
 
 }  // namespace dapple::device::soft

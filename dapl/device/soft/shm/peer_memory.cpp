@@ -68,7 +68,7 @@ AccessResult PeerMemory::copy(Direction direction, const Cursor& local, const Cu
 // One system call, with the `last` bytes in a vector of their own.
 AccessResult PeerMemory::cross(Direction direction, const Cursor& local, const Cursor& remote,
                                std::uint32_t size, std::uint32_t last, const PublishedKey* slot,
-                               std::uint32_t key) noexcept {
+                               std::uint32_t key, const Permit* permit) noexcept {
   if (!peer_.attachable())
     return peer_.known_dead() ? AccessResult::ended : AccessResult::forbidden;
   std::array<iovec, kMaxSegments + kMaxLastWord> here;
@@ -85,7 +85,7 @@ AccessResult PeerMemory::cross(Direction direction, const Cursor& local, const C
     if (peer_.vanished()) return AccessResult::ended;
     iovec* there = hazard_.vectors.data();
     const std::size_t there_count = remote.describe(there, size);
-    if (!enter(state, slot)) {
+    if (!enter(state, slot) || (permit != nullptr && permit->word->load() != permit->value)) {
       leave();
       return denial();
     }

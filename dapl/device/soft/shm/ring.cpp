@@ -33,6 +33,16 @@ bool RingWriter::would_take(std::uint32_t size) const noexcept {
   return start + size + overhead <= consumed_.load(std::memory_order_relaxed) + Ring::kCapacity;
 }
 
+void RingWriter::prefetch(std::uint32_t size) const noexcept {
+  // In a shorter lap, the lines ahead may be those that the reader has yet to read.
+  if (tuning.hand_back_lines || lap_size_ < 2 * size) return;
+  std::uint32_t at = offset();
+  for (std::uint32_t lines = size / kCacheLine; lines != 0; --lines) {
+    at = at + kCacheLine < lap_size_ ? at + std::uint32_t{kCacheLine} : 0;
+    prefetch_for_write(memory_ + at);
+  }
+}
+
 void RingWriter::skip() noexcept {
   store_word(Ring::kSkip);
   stale_end_ = stale_end_ > offset() ? stale_end_ : payload_end_;

@@ -87,7 +87,7 @@ class RingWriter {
   // bytes. That one was the `first` since we heard from the peer, or else part of a stream.
   [[gnu::always_inline]] void prepare_next(std::uint32_t size, bool first) const noexcept {
     constexpr std::uint32_t kStreamDistance = 4 * kCacheLine;
-    // Beyond this, the prefetches take longer than they save.
+    // In a stream, beyond this the prefetches take longer than they save.
     constexpr std::uint32_t kMostPrefetched = 3 * 1024;
     std::byte* next = memory_ + offset();
     const std::uint32_t span = Ring::span_of(size);
@@ -102,11 +102,13 @@ class RingWriter {
       for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine) {
         Ring::word_at(next + at).store(0, std::memory_order_relaxed);
       }
-    } else if (size <= kMostPrefetched) {
+    } else if (first || size <= kMostPrefetched) {
       for (std::uint32_t at = kCacheLine; at < span; at += kCacheLine)
         prefetch_for_write(next + at);
     }
   }
+  // The same for a message of many records in a conversation, while its answer is on the way.
+  void prefetch(std::uint32_t size) const noexcept;
   // The reader tends to fetch the line after the one that it polls, so that is taken back too.
   void prefetch_next() const noexcept {
     prefetch_for_write(memory_ + offset());
