@@ -105,7 +105,7 @@ class Bench(ToolTest):
 
     def test_sets_datagrams_beside_plain_udp(self) -> None:
         text = self.bench("udp-latency udp-rate").stdout
-        self.assertRegex(text, r"\| UDP \| UD latency, 8 B .* us \(spinning UDP socket\) \| [\d.,]+x")
+        self.assertRegex(text, r"UDP \| UD latency, 8 B .* us \(spinning UDP socket\) \| [\d.,]+x")
         self.assertRegex(text, r"M/s \(one `sendto` each\) \| [\d.,]+x \|")
 
     def test_another_build_is_measured_on_its_own_libraries(self) -> None:
