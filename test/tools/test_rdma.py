@@ -148,9 +148,9 @@ class Rdma(ToolTest):
         self.assertEqual(self.json(*client, status=1)["failed_step"], "handshake")
 
     def test_perf(self) -> None:
-        for device, rows in (("rxe0", 8), ("siw0", 6)):
+        for device in ADDRESSES:
             words = f"perf -d {device} -m latency,rate -s 1000 -n 80 -w 16 --wait".split()
-            self.assertEqual(len(self.json(*words, env=OWN_ADDRESSES)["results"]), rows)
+            self.assertEqual(len(self.json(*words, env=OWN_ADDRESSES)["results"]), 8)
 
     def test_perf_on_stocks_provider_and_registry(self) -> None:
         stock = {
