@@ -61,7 +61,10 @@ bool decode_head(const std::byte* head, Frame& frame) {
     std::memcpy(part, next, size);
     next += size;
   };
-  if (header.has(Header::kXrc)) read(frame.queues.data(), queue_count(header) * sizeof(Little32));
+  if (header.has(Header::kXrc)) {
+    read(header.type == FrameType::send ? &frame.queue : frame.queues.data(),
+         queue_count(header) * sizeof(Little32));
+  }
   if (has_target(header.type)) read(&frame.target, sizeof frame.target);
   if (is_atomic(header.type)) read(&frame.operands, sizeof frame.operands);
   if (!header.has(Header::kRendezvous)) return true;

@@ -125,8 +125,11 @@ struct Frame {
   Target target;
   Operands operands;
   std::array<std::byte, kMaxLastWord> last;
-  std::array<Segment, kMaxSegments> source;
-  QueueNumbers queues;
+  Little32 queue;  // of a send on XRC
+  union {
+    std::array<Segment, kMaxSegments> source;
+    QueueNumbers queues;  // of a credit request on XRC
+  };
 
   // The bytes that follow the head on the link.
   [[nodiscard]] std::uint32_t payload_size() const;

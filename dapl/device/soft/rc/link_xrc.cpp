@@ -16,8 +16,7 @@ bool Link::read_xrc_head() noexcept {
     fail(Fault::protocol("the peer mixed the frames of RC and XRC"));
     return false;
   }
-  return header.type != FrameType::send || admission_.discarding() ||
-         aim_at_queue(frame_.queues[0]);
+  return header.type != FrameType::send || admission_.discarding() || aim_at_queue(frame_.queue);
 }
 
 bool Link::aim_at_queue(std::uint32_t number) noexcept {
