@@ -49,7 +49,7 @@ const char* error_text(DAT_EVENT_NUMBER ending) {
 bool Endpoint::describe(status::EndpointRecord& record, status::Probes& probes) const noexcept {
   if (!queue_pair_ || (!datagram_ && state_ == DAT_EP_STATE_UNCONNECTED)) return false;
   record.state = state_;
-  if (setup_.shared_queue) record.flags |= status::EndpointRecord::kSharedQueue;
+  if (setup_.shares_receives()) record.flags |= status::EndpointRecord::kSharedQueue;
   if (datagram_) {
     record.flags |= status::EndpointRecord::kDatagram;
     add_transfers(kDatagramTransfers, fast_.counters, probes);
