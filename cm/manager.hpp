@@ -28,7 +28,7 @@ using PrivateData = std::span<const std::byte>;
 enum class ListenerId : std::uint64_t { none };
 enum class ConnectionId : std::uint64_t { none };
 
-// Where to listen or connect. A qualifier maps to a TCP port; common service points name the port.
+// Where to listen or connect. A qualifier maps to a port; common service points name the port.
 struct Service {
   Qualifier qualifier = 0;
   bool is_port = false;
@@ -136,7 +136,7 @@ struct Options {
   bool listen_on_all = false;
 };
 
-// The Boost.Asio manager, for every transport but iWARP.
+// The Boost.Asio manager: the default on every device. cm/rdma has the other.
 std::unique_ptr<Manager> make_socket_manager(const Options& options, Sink& sink);
 
 }  // namespace dapple::cm

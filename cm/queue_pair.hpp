@@ -59,6 +59,8 @@ class AddressHandle {
   virtual ~AddressHandle() = default;
 };
 
+class RdmaQueuePair;
+
 // Failures are thrown as std::exception, with a text that names the cause.
 class QueuePair {
  public:
@@ -93,6 +95,9 @@ class QueuePair {
   // Otherwise a consumer could take the peer's first message and have its answer refused.
   virtual void hold_data_path() noexcept {}
   virtual void release_data_path() noexcept {}
+
+  // Null unless it was made for the rdma_cm manager. Use it only while the data path is held.
+  [[nodiscard]] virtual RdmaQueuePair* for_rdma_cm() noexcept { return nullptr; }
 };
 
 // Takes a new UD queue pair through INIT, RTR and RTS.

@@ -19,7 +19,7 @@ add_executable(dapple
   main.cpp run.cpp
   inspect/conf.cpp inspect/doctor.cpp inspect/host_checks.cpp inspect/info.cpp inspect/installation.cpp
   inspect/dat1_checks.cpp inspect/probe.cpp inspect/rdma_checks.cpp inspect/setup_checks.cpp
-  inspect/container_checks.cpp
+  inspect/container_checks.cpp inspect/peer_checks.cpp
   status/report_json.cpp status/report_prometheus.cpp status/report_text.cpp status/snapshot.cpp
   status/status.cpp
   ping/client.cpp ping/ping.cpp ping/server.cpp

@@ -49,7 +49,7 @@ void Adapter::name_attributes() {
   const auto flag = [](bool value) { return value ? "TRUE" : "FALSE"; };
   // The first fourteen are stock's, in its order.
   const std::initializer_list<std::pair<const char*, std::string>> table{
-      {"DAT_IB_PROVIDER_NAME", "SCM"},
+      {"DAT_IB_PROVIDER_NAME", device.rdma_cm ? "CMA" : "SCM"},
       {"DAT_IB_DEVICE_NAME", device.name},
       {"DAT_IB_CONNECTIVITY_MODE", "DIRECT"},
       {"DAT_IB_RDMA_READ", flag(device.max_read_depth_out != 0)},
@@ -61,13 +61,13 @@ void Adapter::name_attributes() {
       {"DAT_EXTENSION_INTERFACE", "TRUE"},
       {DAT_IB_ATTR_FETCH_AND_ADD, flag(device.atomics)},
       {DAT_IB_ATTR_CMP_AND_SWAP, flag(device.atomics)},
-      {DAT_IB_ATTR_IMMED_DATA, "TRUE"},
+      {DAT_IB_ATTR_IMMED_DATA, flag(!device.plain_iwarp)},
       {DAT_IB_ATTR_UD, flag(device.datagrams)},
       {DAT_IB_ATTR_COUNTERS, "TRUE"},
       {DAPPLE_ATTR_TRANSPORT, transport_name(device.transport)},
       {DAPPLE_ATTR_LINK_QUERY, "TRUE"},
       {DAPPLE_ATTR_CONTROL, "TRUE"},
-      {DAPPLE_ATTR_SEND_IMMED, "TRUE"},
+      {DAPPLE_ATTR_SEND_IMMED, flag(!device.plain_iwarp)},
       {DAPPLE_ATTR_INJECT, flag(device.max_inject != 0)},
       {DAPPLE_ATTR_MAX_INJECT, std::to_string(device.max_inject)},
       {DAPPLE_ATTR_UD_SENDER, flag(device.datagrams)},
@@ -79,6 +79,9 @@ void Adapter::name_attributes() {
       {DAPPLE_ATTR_UD_DROPS, flag(device.datagrams)},
       {DAPPLE_ATTR_UD_PATH, flag(device.datagrams)},
       {DAPPLE_ATTR_XRC, flag(device.xrc)},
+      {DAPPLE_ATTR_CM, device.rdma_cm ? "rdma" : "socket"},
+      {DAPPLE_ATTR_SEND_WAITS, flag(!device.plain_iwarp)},
+      {DAPPLE_ATTR_REMOTE_COMPLETION, flag(!device.plain_iwarp)},
   };
   attribute_values_.reserve(table.size());
   for (const auto& [name, value] : table) {

@@ -30,6 +30,9 @@ class LockedQueuePair final : public cm::QueuePair {
   void adopt_socket(int descriptor) override { locked()->adopt_socket(descriptor); }
   void hold_data_path() noexcept override { endpoint_.domain()->lock(); }
   void release_data_path() noexcept override { endpoint_.domain()->unlock(); }
+  [[nodiscard]] cm::RdmaQueuePair* for_rdma_cm() noexcept override {
+    return queue_pair_->for_rdma_cm();
+  }
 
  private:
   // Holds the domain until the end of the expression.

@@ -76,6 +76,10 @@ struct Attributes {
   bool replies = false;    // QueuePair::address_of_sender works
   bool multicast = false;  // join, leave and address_of_group work
   bool xrc = false;
+  bool rdma_cm = false;  // connections are made as libdaplofa makes them
+  // True if there is no immediate data, a send that finds no receive breaks the connection, and
+  // sends and writes complete as they leave.
+  bool plain_iwarp = false;
   // True if posted work moves only inside poll(), arm() and service().
   bool needs_progress = false;
   // True if all UD queue pairs must have the same worker.

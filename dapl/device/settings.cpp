@@ -51,6 +51,7 @@ class InstanceData {
     if (positional()) settings.port = byte_value("port", *word++);
     for (; word != words.end(); ++word) apply_option(*word, settings);
     check_fit(settings);
+    if (settings.rdma_cm) fit_rdma_cm(settings);
   }
 
  private:
@@ -80,11 +81,11 @@ class InstanceData {
   void apply_option(std::string_view word, Settings& settings) {
     const auto equals = word.find('=');
     const std::string name = lower_case(word.substr(0, equals));
-    constexpr std::array kNames{"netdev", "gid", "link", "udp_port", "listen"};
+    constexpr std::array kNames{"netdev", "gid", "link", "udp_port", "listen", "cm"};
     if (equals == std::string_view::npos || std::ranges::find(kNames, name) == kNames.end()) {
       reject("unknown option \"" + std::string(word) +
-             "\"; the options are netdev=NAME, gid=INDEX, link=tcp|shm, udp_port=FIRST[-LAST] and "
-             "listen=all");
+             "\"; the options are netdev=NAME, gid=INDEX, link=tcp|shm, udp_port=FIRST[-LAST], "
+             "listen=all and cm=rdma");
     }
     const std::string_view value = word.substr(equals + 1);
     if (value.empty()) reject(name + "= has no value");
@@ -102,6 +103,12 @@ class InstanceData {
     } else if (name == "listen") {
       if (lower_case(value) != "all") reject("listen= takes only the value all");
       settings.listen_on_all = true;
+    } else if (name == "cm") {
+      settings.rdma_cm = lower_case(value) == "rdma";
+      if (!settings.rdma_cm && lower_case(value) != "socket") {
+        reject("unknown connection manager \"" + std::string(value) +
+               "\"; use cm=rdma or cm=socket");
+      }
     } else if (lower_case(value) == "tcp") {
       settings.tcp_only = true;
     } else if (lower_case(value) == "shm") {
@@ -120,6 +127,20 @@ class InstanceData {
     } else if (settings.device != "auto" && (settings.tcp_only || settings.shm_only)) {
       reject("link= is for the soft device alone");
     }
+  }
+
+  void fit_rdma_cm(Settings& settings) const {
+    if (settings.device == "soft") reject("cm=rdma is for RDMA devices, not for soft");
+    if (settings.listen_on_all) reject("cm=rdma listens on one address; remove listen=all");
+    if (settings.job_key != nullptr) {
+      reject(
+          "cm=rdma cannot check the job key, so it would admit anybody; remove cm=rdma, or "
+          "unset DAPL_JOB_KEY_FILE");
+    }
+    // DAPL_SCM_NETDEV is the socket manager's, and often names an interface with no RDMA.
+    if (std::find(seen_.begin(), seen_.end(), "netdev") == seen_.end()) settings.netdev.clear();
+    const auto service = environment_number("DAPL_CM_TOS", 0, UINT8_MAX);
+    settings.type_of_service = static_cast<std::uint8_t>(service.value_or(0));
   }
 
   std::string_view text_;

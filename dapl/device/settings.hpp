@@ -22,6 +22,7 @@ struct Settings {
   std::uint16_t first_udp_port = 0;  // udp_port=; 0 means any
   std::uint16_t last_udp_port = 0;
   bool listen_on_all = false;  // listen=all
+  bool rdma_cm = false;        // cm=rdma
 
   std::optional<std::uint32_t> mtu;  // DAPL_IB_MTU, in bytes
   std::uint16_t pkey = 0;
@@ -35,6 +36,7 @@ struct Settings {
   std::uint8_t hop_limit = 255;
   std::uint8_t group_hop_limit = 1;  // of multicast over UDP
   std::uint8_t traffic_class = 0;
+  std::uint8_t type_of_service = 0;  // DAPL_CM_TOS
   std::uint32_t max_inline = 200;
   std::string quirks;                              // DAPL_QUIRKS
   std::optional<std::uint32_t> max_queue_depth;    // DAPL_WR_MAX

@@ -26,3 +26,15 @@ foreach(device rxe0 siw0)
 endforeach()
 dapple_guest_test(NAME behaviour.xrc-profile ENVIRONMENT "DAPPLE_TEST_ADAPTER=rxe0 1"
   COMMAND ${with_profile} xrc,infiniband ${program} --run_test=xrc*)
+
+# A sample, of what cm=rdma does in its own way. The whole suite passes too, but takes minutes.
+set(sample
+  adapters/attributes* connections/private_data* connections/a_reject* connections/a_client_that*
+  connections/a_pending* connections/a_graceful_disconnect_first* connections/each_connection*
+  service_points/a_full* extensions/immediate_data* habits/limits_are* habits/the_unsignalled*
+  ordering/a_fenced* shared_queues/retiring* transfers/a_message_longer*)
+list(JOIN sample ":" sample)
+foreach(device rxe0 siw0)
+  dapple_guest_test(NAME behaviour.rdma-cm.${device}
+    ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1 cm=rdma" COMMAND ${program} --run_test=${sample})
+endforeach()

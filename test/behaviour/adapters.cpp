@@ -48,15 +48,23 @@ BOOST_AUTO_TEST_CASE(attributes_describe_the_provider) {
   equal(provider.supports_multipath, DAT_FALSE);
   equal(provider.srq_supported, DAT_TRUE);
   equal(provider.rdma_write_for_rdma_read_req, DAT_FALSE);
-  check(provider.max_private_data_size >= 256);
-  for (const char* name :
-       {"DAT_IB_RDMA_READ", "DAT_EXTENSION_INTERFACE", DAT_IB_ATTR_IMMED_DATA, DAT_IB_ATTR_COUNTERS,
-        DAPPLE_ATTR_SEND_IMMED, DAPPLE_ATTR_INJECT, DAPPLE_ATTR_ALLOCATOR}) {
+  equal(provider.max_private_data_size, traits().rdma_cm() ? 56 : 256);
+  equal(traits().rdma_cm(), adapter_under_test().find("cm=rdma") != std::string::npos);
+  check(traits().named.at("DAT_IB_PROVIDER_NAME") == (traits().rdma_cm() ? "CMA" : "SCM"));
+  for (const char* name : {"DAT_IB_RDMA_READ", "DAT_EXTENSION_INTERFACE", DAT_IB_ATTR_COUNTERS,
+                           DAPPLE_ATTR_INJECT, DAPPLE_ATTR_ALLOCATOR}) {
     check(traits().has(name), name);
   }
-  for (const char* name : {DAT_IB_ATTR_FETCH_AND_ADD, DAT_IB_ATTR_CMP_AND_SWAP, DAT_IB_ATTR_UD,
-                           DAPPLE_ATTR_UD_SENDER, DAPPLE_ATTR_UD_ADDRESS}) {
+  for (const char* name : {DAT_IB_ATTR_FETCH_AND_ADD, DAT_IB_ATTR_CMP_AND_SWAP}) {
     check(traits().named.at(name) == (traits().iwarp() ? "FALSE" : "TRUE"), name);
+  }
+  for (const char* name : {DAT_IB_ATTR_UD, DAPPLE_ATTR_UD_SENDER, DAPPLE_ATTR_UD_ADDRESS}) {
+    check(traits().named.at(name) == (traits().rdma_cm() ? "FALSE" : "TRUE"), name);
+  }
+  for (const char* name : {DAT_IB_ATTR_IMMED_DATA, DAPPLE_ATTR_SEND_IMMED, DAPPLE_ATTR_SEND_WAITS,
+                           DAPPLE_ATTR_REMOTE_COMPLETION}) {
+    check(traits().named.at(name) == (traits().iwarp() && traits().rdma_cm() ? "FALSE" : "TRUE"),
+          name);
   }
   check(traits().named.at("DAT_IB_PORT_STATUS") == "ACTIVE");
   equal(traits().named.at("DAT_IB_GID").size(), 39);

@@ -69,16 +69,14 @@ BOOST_AUTO_TEST_CASE(private_data_of_every_size_arrives_both_ways) {
   Strangers peers;
   for (const std::size_t size : {std::size_t{0}, std::size_t{1}, std::size_t{68}, std::size_t{69},
                                  peers.most - 1, peers.most}) {
+    if (size > peers.most) continue;
     const Endpoint a = peers.left.endpoint();
     const Endpoint b = peers.right.endpoint();
     ok(a.connect(peers.listener.contact, data_of_size(size, 1)));
     DAT_CR_HANDLE request = peers.listener.next_request();
-    DAT_CR_PARAM parameters{};
-    ok(dat_cr_query(request, DAT_CR_FIELD_ALL, &parameters));
-    equal(parameters.private_data_size, size);
-    check(holds(Bytes(static_cast<std::uint8_t*>(parameters.private_data), size), 1));
+    check(same_private_data(private_data_of(request), data_of_size(size, 1)));
     ok(b.accept(request, data_of_size(size, 2)));
-    check(a.expect_established().private_data() == data_of_size(size, 2));
+    check(same_private_data(a.expect_established().private_data(), data_of_size(size, 2)));
     b.expect_established();
   }
 }
@@ -165,7 +163,7 @@ BOOST_AUTO_TEST_CASE(a_reject_carries_private_data_and_flushes_receives) {
   ok(dat_cr_reject(request, static_cast<DAT_COUNT>(reason.size()), reason.data()));
   const Event event = expect_event(peers.a.connection, DAT_CONNECTION_EVENT_PEER_REJECTED);
   equal(event.connection().ep_handle, peers.a.handle);
-  check(event.private_data() == reason);
+  check(same_private_data(event.private_data(), reason));
   equal(peers.a.state(), DAT_EP_STATE_DISCONNECTED);
   expect_status(peers.a.receives, 1, DAT_DTO_ERR_FLUSHED);
   fails(dat_cr_reject(request, 0, nullptr), DAT_INVALID_HANDLE);
@@ -201,7 +199,13 @@ BOOST_AUTO_TEST_CASE(an_unanswered_connect_times_out_and_a_late_accept_fails) {
   equal(peers.a.state(), DAT_EP_STATE_DISCONNECTED);
 
   ok(peers.b.accept(request));
-  expect_event(peers.b.connection, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
+  if (traits().remote_completion()) {
+    expect_event(peers.b.connection, DAT_CONNECTION_EVENT_ACCEPT_COMPLETION_ERROR);
+  } else {
+    peers.b.expect_established();
+    expect_ending(peers.b.connection);
+  }
+  expect_quiet(peers.a.connection);
 }
 
 BOOST_AUTO_TEST_CASE(a_pending_connect_can_be_abandoned) {
@@ -273,7 +277,8 @@ BOOST_AUTO_TEST_CASE(a_graceful_disconnect_first_completes_outstanding_requests)
   expect_event(pair.b.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
 }
 
-BOOST_AUTO_TEST_CASE(a_graceful_disconnect_waits_until_it_is_made_abrupt) {
+BOOST_AUTO_TEST_CASE(a_graceful_disconnect_waits_until_it_is_made_abrupt,
+                     *needs(Need::waiting_sends)) {
   const Pair pair;
   ok(pair.a.send({}, 1));
   ok(pair.a.send({}, 2));
@@ -319,7 +324,9 @@ BOOST_AUTO_TEST_CASE(each_connection_agrees_its_own_read_depth) {
   for (const DAT_COUNT depth : {1, 4}) {
     attributes.max_rdma_read_in = depth;
     join(reader, server.endpoint(attributes), listener);
-    equal(reader.query().ep_attr.max_rdma_read_out, depth);
+    // Soft-iWARP raises an acceptor's depth to what its requester asks for.
+    const bool raised = traits().rdma_cm() && traits().iwarp();
+    equal(reader.query().ep_attr.max_rdma_read_out, raised ? 4 : depth);
     ok(reader.disconnect());
     expect_event(reader.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
     ok(dat_ep_reset(reader.handle));
@@ -353,7 +360,8 @@ struct UnconfirmedAccept {
   Peer requester{kSlowRequester};
 };
 
-BOOST_FIXTURE_TEST_CASE(an_acceptor_may_send_before_it_is_established, UnconfirmedAccept) {
+BOOST_FIXTURE_TEST_CASE(an_acceptor_may_send_before_it_is_established, UnconfirmedAccept,
+                        *needs(Need::remote_completion)) {
   ok(acceptor.send({}, 1));
   ok(acceptor.disconnect(DAT_CLOSE_GRACEFUL_FLAG));
   requester.resume();
@@ -364,8 +372,8 @@ BOOST_FIXTURE_TEST_CASE(an_acceptor_may_send_before_it_is_established, Unconfirm
   requester.finish();
 }
 
-BOOST_FIXTURE_TEST_CASE(early_sends_are_bounded_and_a_failed_accept_flushes_them,
-                        UnconfirmedAccept) {
+BOOST_FIXTURE_TEST_CASE(early_sends_are_bounded_and_a_failed_accept_flushes_them, UnconfirmedAccept,
+                        *needs(Need::remote_completion)) {
   for (unsigned i = 0; i < kDepth; ++i) ok(acceptor.send({}, i));
   fails(acceptor.send({}, kDepth), DAT_INSUFFICIENT_RESOURCES);
   requester.kill();

@@ -274,7 +274,8 @@ BOOST_AUTO_TEST_CASE(a_proxy_agent_is_called_with_no_dat_call) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(an_agent_may_wait_for_completions_and_connection_events) {
+BOOST_AUTO_TEST_CASE(an_agent_may_wait_for_completions_and_connection_events,
+                     *needs(Need::waiting_sends)) {
   struct Script {
     Endpoint endpoint;
     std::atomic<int> step = 0;

@@ -19,7 +19,8 @@ void expect_extension(const Event& event, DAT_IB_EXT_TYPE type, DAT_IB_DTOS oper
 
 constexpr std::size_t kSizes[] = {0, 1, 16, 5000, 300'000};
 
-BOOST_AUTO_TEST_CASE(a_write_with_immediate_data_uses_one_receive_and_leaves_it_alone) {
+BOOST_AUTO_TEST_CASE(a_write_with_immediate_data_uses_one_receive_and_leaves_it_alone,
+                     *needs(Need::immediate_data)) {
   Pair pair;
   const Buffer source = pair.left.buffer(300'000);
   const Buffer inbox = pair.right.buffer(16);
@@ -40,7 +41,8 @@ BOOST_AUTO_TEST_CASE(a_write_with_immediate_data_uses_one_receive_and_leaves_it_
   expect_delivery(pair.left, pair.a, pair.right, pair.b);
 }
 
-BOOST_AUTO_TEST_CASE(a_write_with_immediate_data_waits_for_a_receive) {
+BOOST_AUTO_TEST_CASE(a_write_with_immediate_data_waits_for_a_receive,
+                     *needs(Need::immediate_data)) {
   Pair pair;
   ok(pair.a.write_immediate(pair.left.patterned(8, 1).all(), pair.right.buffer(8).remote(), 7, 1));
   expect_quiet(pair.a.requests);
@@ -49,7 +51,8 @@ BOOST_AUTO_TEST_CASE(a_write_with_immediate_data_waits_for_a_receive) {
   expect_success(pair.a.requests, 1);
 }
 
-BOOST_AUTO_TEST_CASE(a_send_with_immediate_data_fits_an_exact_receive) {
+BOOST_AUTO_TEST_CASE(a_send_with_immediate_data_fits_an_exact_receive,
+                     *needs(Need::immediate_data)) {
   Pair pair;
   const Buffer source = pair.left.buffer(300'000);
   for (const std::size_t size : kSizes) {
@@ -68,7 +71,8 @@ BOOST_AUTO_TEST_CASE(a_send_with_immediate_data_fits_an_exact_receive) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(ordinary_messages_are_never_taken_for_immediate_data) {
+BOOST_AUTO_TEST_CASE(ordinary_messages_are_never_taken_for_immediate_data,
+                     *needs(Need::immediate_data)) {
   Pair pair;
   const Buffer source = pair.left.buffer(64);
   const Buffer inbox = pair.right.buffer(64);
@@ -89,7 +93,8 @@ BOOST_AUTO_TEST_CASE(ordinary_messages_are_never_taken_for_immediate_data) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_flushed_extension_request_reports_its_status_twice) {
+BOOST_AUTO_TEST_CASE(a_flushed_extension_request_reports_its_status_twice,
+                     *needs(Need::immediate_data)) {
   Pair pair;
   ok(pair.a.disconnect());
   expect_ending(pair.a.connection);
@@ -98,6 +103,19 @@ BOOST_AUTO_TEST_CASE(a_flushed_extension_request_reports_its_status_twice) {
   equal(event.number(), DAT_IB_DTO_EVENT);
   equal(event.extension().status, DAT_DTO_ERR_FLUSHED);
   expect_quiet(pair.a.requests);
+}
+
+BOOST_AUTO_TEST_CASE(immediate_data_follows_the_attribute) {
+  Pair pair;
+  const DAT_RETURN_TYPE expected =
+      traits().immediate_data() ? DAT_SUCCESS : DAT_MODEL_NOT_SUPPORTED;
+  const DAT_UINT32 value = 7;
+  for (unsigned i = 0; i < 3; ++i) ok(pair.b.receive({}, i));
+  equal(DAT_GET_TYPE(pair.a.write_immediate({}, pair.right.buffer(8).remote(), value, 1)),
+        expected);
+  equal(DAT_GET_TYPE(pair.a.send_immediate({}, value, 2)), expected);
+  equal(DAT_GET_TYPE(dapple_inject(pair.a.handle, nullptr, 0, nullptr, &value)), expected);
+  expect_delivery(pair.right, pair.b, pair.left, pair.a);
 }
 
 BOOST_AUTO_TEST_CASE(atomics_follow_the_attribute) {
@@ -185,7 +203,7 @@ BOOST_AUTO_TEST_CASE(inject_copies_at_once_and_gives_no_event) {
         DAT_INVALID_STATE);
   for (DAT_UINT32 i = 0; i <= 50; ++i) {
     const auto size = static_cast<DAT_SEG_LENGTH>(most * i / 50);
-    const bool immediate = i % 2 == 0;
+    const bool immediate = i % 2 == 0 && traits().immediate_data();
     fill(Bytes(scratch).first(size), i);
     ok(pair.b.receive(inbox.all(), i));
     eventually([&] {
@@ -202,7 +220,8 @@ BOOST_AUTO_TEST_CASE(inject_copies_at_once_and_gives_no_event) {
   expect_quiet(pair.a.requests);
 }
 
-BOOST_AUTO_TEST_CASE(waiting_injects_keep_their_data_and_are_flushed_silently) {
+BOOST_AUTO_TEST_CASE(waiting_injects_keep_their_data_and_are_flushed_silently,
+                     *needs(Need::waiting_sends)) {
   Pair pair(rc_attributes(8));
   const Buffer inbox = pair.right.buffer(8);
   DAT_RETURN result = DAT_SUCCESS;

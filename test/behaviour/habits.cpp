@@ -149,7 +149,7 @@ BOOST_AUTO_TEST_CASE(a_request_is_answered_from_its_own_private_data) {
   ok(dat_cr_query(request, static_cast<DAT_CR_PARAM_MASK>(DAT_CSP_FIELD_ALL), &asked));
   static_cast<char*>(asked.private_data)[1] = 'o';
   ok(dat_cr_accept(request, node.endpoint().handle, 4, asked.private_data));
-  check(active.expect_established().private_data() == "pong");
+  check(same_private_data(active.expect_established().private_data(), "pong"));
 }
 
 BOOST_AUTO_TEST_CASE(sends_come_from_memory_registered_for_local_write_only) {

@@ -19,6 +19,7 @@ BOOST_AUTO_TEST_CASE(a_remote_length_of_zero_leaves_the_length_to_the_local_segm
     clear(target.bytes());
     ok(pair.a.write(source.all(), target.remote(0, 0), cookie));
     equal(expect_success(pair.a.requests, cookie).length(), 5000);
+    await_placement(pair.left, pair.a, target);
     check(holds(target.bytes(0, 5000), 1) && untouched(target.bytes(5000, 1)));
   }
   ok(pair.a.read({copy.segment(0, 10), copy.segment(10, 4990)}, target.remote(0, 0), 3));
@@ -72,6 +73,7 @@ BOOST_AUTO_TEST_CASE(a_short_send_or_write_needs_no_registration) {
       expect_copied([&] { return pair.a.send(list, seed, flags); });
       equal(expect_success(pair.b.receives, 0).length(), most);
       expect_copied([&] { return pair.a.write(list, target.remote(), seed, flags); });
+      if (!traits().immediate_data()) continue;
       ok(pair.b.receive({}, 0));
       expect_copied([&] { return pair.a.write_immediate(list, target.remote(), 7, seed, flags); });
       expect_success(pair.b.receives, 0);
@@ -82,7 +84,8 @@ BOOST_AUTO_TEST_CASE(a_short_send_or_write_needs_no_registration) {
   fails(pair.a.read({unregistered(fitting)}, target.remote(), 1), DAT_PRIVILEGES_VIOLATION);
 }
 
-BOOST_AUTO_TEST_CASE(unregistered_bytes_wait_in_order_for_a_late_receive) {
+BOOST_AUTO_TEST_CASE(unregistered_bytes_wait_in_order_for_a_late_receive,
+                     *needs(Need::waiting_sends)) {
   Pair pair;
   const Bytes memory = pair.left.memory(32);
   const Buffer inbox = pair.right.buffer(32);

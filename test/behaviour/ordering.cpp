@@ -85,7 +85,8 @@ BOOST_AUTO_TEST_CASE(a_long_queue_drains_while_neither_side_calls) {
   eventually([&] { return holds(target.bytes(), 1); });
 }
 
-BOOST_AUTO_TEST_CASE(a_send_waits_for_a_receive_and_blocks_only_its_own_direction) {
+BOOST_AUTO_TEST_CASE(a_send_waits_for_a_receive_and_blocks_only_its_own_direction,
+                     *needs(Need::waiting_sends)) {
   for (const std::size_t size : {std::size_t{8}, traits().soft() ? 8 * kMiB : 64 * kKiB}) {
     Pair pair;
     const Buffer message = pair.left.patterned(size, 1);
@@ -157,8 +158,9 @@ class Mix {
       // Without the fence a write may overtake the read before it.
       ok(from_.write(source, shared, 3 * step, DAT_COMPLETION_BARRIER_FENCE_FLAG));
       ok(from_.read(copies_.part(step * slot_, size), shared, 3 * step + 1));
-      ok(step % 2 == 0 ? from_.send(source, 3 * step + 2)
-                       : from_.send_immediate(source, 7, 3 * step + 2));
+      ok(step % 2 == 0 || !traits().immediate_data()
+             ? from_.send(source, 3 * step + 2)
+             : from_.send_immediate(source, 7, 3 * step + 2));
     }
   }
 
@@ -250,7 +252,7 @@ BOOST_AUTO_TEST_CASE(a_completed_send_is_delivered_despite_an_abrupt_disconnect)
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_disconnect_flushes_in_order_before_its_event) {
+BOOST_AUTO_TEST_CASE(a_disconnect_flushes_in_order_before_its_event, *needs(Need::waiting_sends)) {
   for (const bool by_peer : {false, true}) {
     Pair pair;
     const Buffer local = pair.left.patterned(64, 1);
@@ -289,7 +291,7 @@ BOOST_AUTO_TEST_CASE(posts_after_a_disconnect_are_flushed) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_failed_request_flushes_those_behind_it) {
+BOOST_AUTO_TEST_CASE(a_failed_request_flushes_those_behind_it, *needs(Need::remote_completion)) {
   Pair pair;
   const Buffer local = pair.left.patterned(64, 1);
   const Buffer before = pair.right.buffer(64);

@@ -44,8 +44,14 @@ void expect_refusal(const Trap& trap, Where where = {}) {
         case Access::read: ok(a.read(local.all(), target, 1), where); break;
         case Access::atomic: ok(a.fetch_add(local.segment(0, 8), target, 1, 1), where); break;
       }
-      expect_status(a.requests, 1, DAT_DTO_ERR_REMOTE_ACCESS, where);
-      expect_event(a.connection, DAT_CONNECTION_EVENT_BROKEN, where);
+      if (traits().remote_completion()) {
+        expect_status(a.requests, 1, DAT_DTO_ERR_REMOTE_ACCESS, where);
+        expect_event(a.connection, DAT_CONNECTION_EVENT_BROKEN, where);
+      } else {
+        const bool failed = next_event(a.requests, where).dto().status != DAT_DTO_SUCCESS;
+        check(failed || access == Access::write, "a refused read succeeded", where);
+        expect_ending(a.connection, where);
+      }
       expect_ending(b.connection, where);
       check(holds(memory, 1), "the target changed", where);
       check(holds(local.bytes(), 2), "the local buffer changed", where);
@@ -296,7 +302,7 @@ BOOST_AUTO_TEST_CASE(a_receive_in_a_freed_region_is_never_filled, *needs(Need::s
 }
 
 // A small message may have been copied when it was posted. Otherwise it must fail.
-BOOST_AUTO_TEST_CASE(a_send_that_waits_never_reads_a_freed_region) {
+BOOST_AUTO_TEST_CASE(a_send_that_waits_never_reads_a_freed_region, *needs(Need::waiting_sends)) {
   Pair pair;
   const Buffer source = pair.left.patterned(32, 1);
   const Buffer target = pair.right.buffer(32);

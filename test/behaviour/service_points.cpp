@@ -170,10 +170,7 @@ BOOST_AUTO_TEST_CASE(a_request_can_be_handed_to_another_service_point) {
   const Event event = expect_event(second.requests, DAT_CONNECTION_REQUEST_EVENT);
   equal(event.request().sp_handle.psp_handle, second.psp);
   equal(event.request().conn_qual, second.contact.qualifier);
-  DAT_CR_PARAM asked{};
-  ok(dat_cr_query(event.request().cr_handle, DAT_CR_FIELD_ALL, &asked));
-  equal(asked.private_data_size, 5);
-  check(std::string(static_cast<char*>(asked.private_data), 5) == "hello");
+  check(same_private_data(private_data_of(event.request().cr_handle), "hello"));
   const Endpoint passive = server.endpoint();
   ok(passive.accept(event.request().cr_handle));
   active.expect_established();

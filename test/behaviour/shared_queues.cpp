@@ -117,7 +117,7 @@ BOOST_AUTO_TEST_CASE(connections_share_an_exactly_full_queue) {
   for (unsigned i = 0; i < 30; ++i) ok(server.post(server.deliver(connections[i % 3])));
 }
 
-BOOST_AUTO_TEST_CASE(senders_wait_for_an_empty_queue_to_be_refilled) {
+BOOST_AUTO_TEST_CASE(senders_wait_for_an_empty_queue_to_be_refilled, *needs(Need::waiting_sends)) {
   const Server server(16, 0);
   const Server::Connection connections[] = {server.connect(), server.connect(), server.connect()};
   for (const auto& connection : connections) ok(connection.far.send(server.message.all(), 1));
@@ -221,7 +221,7 @@ BOOST_AUTO_TEST_CASE(high_watermarks_warn_and_then_break) {
   expect_event(pair.a.connection, DAT_CONNECTION_EVENT_BROKEN);
 }
 
-BOOST_AUTO_TEST_CASE(immediate_data_arrives_through_the_queue) {
+BOOST_AUTO_TEST_CASE(immediate_data_arrives_through_the_queue, *needs(Need::immediate_data)) {
   Server server;
   const auto connection = server.connect();
   const Buffer target = server.node.buffer(50);

@@ -87,6 +87,7 @@ BOOST_AUTO_TEST_CASE(writes_of_every_size_gather) {
     fill(from.segments, size);
     ok(sweep.a.write(from.segments, sweep.far.remote(at, size), size));
     sweep.expect_done(size, DAT_DTO_RDMA_WRITE);
+    await_placement(sweep.left, sweep.a, sweep.far);
     check(holds(sweep.far.bytes(at, size), size), std::to_string(size) + " bytes");
     check(untouched(sweep.far.bytes(0, at)) && untouched(sweep.far.bytes(at + size, 64)));
   }
@@ -130,7 +131,8 @@ BOOST_AUTO_TEST_CASE(a_message_longer_than_its_receive_breaks_the_connection) {
     check(received.dto().status != DAT_DTO_SUCCESS);
     if (traits().soft()) equal(received.dto().status, DAT_DTO_ERR_LOCAL_LENGTH);
     expect_status(pair.b.receives, 2, DAT_DTO_ERR_FLUSHED);
-    check(next_event(pair.a.requests).dto().status != DAT_DTO_SUCCESS);
+    check(next_event(pair.a.requests).dto().status != DAT_DTO_SUCCESS ||
+          !traits().remote_completion());
     expect_event(pair.b.connection, DAT_CONNECTION_EVENT_BROKEN);
     expect_ending(pair.a.connection);
     equal(target.data[size - 1], 0);
@@ -173,7 +175,7 @@ BOOST_AUTO_TEST_CASE(suppressed_requests_give_no_event_and_never_run_out_of_slot
   expect_quiet(pair.a.requests);
 }
 
-BOOST_AUTO_TEST_CASE(full_queues_refuse_posts_until_work_completes) {
+BOOST_AUTO_TEST_CASE(full_queues_refuse_posts_until_work_completes, *needs(Need::waiting_sends)) {
   const Pair pair(rc_attributes(4));
   const DAT_EP_ATTR granted = pair.a.query().ep_attr;
   const auto requests = static_cast<unsigned>(granted.max_request_dtos);

@@ -132,6 +132,7 @@ Clock::duration survive(Node& node, const Plan& plan) {
 BOOST_AUTO_TEST_CASE(work_completes_once_and_in_order_wherever_the_peer_is_killed) {
   const auto kills = static_cast<unsigned>(environment_number("DAPPLE_TEST_KILLS", 42));
   const auto first = static_cast<unsigned>(environment_number("DAPPLE_TEST_SEED", 0));
+  warm_up_librdmacm();
   Node node;
   Traffic bystander(node, 1);
   Peer other(kTrafficClient);

@@ -147,6 +147,7 @@ void play_sufferer(const Channel& test) {
     return failed;
   };
   for (int warm_up = 0; warm_up < 3; ++warm_up) attempt(0);
+  warm_up_librdmacm();
 
   // Threads race, so the count of calls varies: go on until several in a row hit nothing.
   const std::size_t descriptors = open_descriptors();

@@ -167,6 +167,7 @@ BOOST_AUTO_TEST_CASE(nothing_crashes_hangs_or_leaks) {
   const auto first = static_cast<unsigned>(environment_number("DAPPLE_TEST_SEED", 0));
   const long calls = environment_number("DAPPLE_TEST_CALLS", 20'000);
   { const Node warm_up; }
+  warm_up_librdmacm();
   const std::size_t descriptors = open_descriptors();
   unsigned established = 0;
   unsigned completed = 0;

@@ -36,3 +36,15 @@ stock_guest_test(rxe-functional --expect 6 ${rxe} "^functional")
 stock_guest_test(rxe-stock-server --expect 14 --stock server ${rxe} "${stock_serves}")
 stock_guest_test(rxe-stock-client --expect 16 --stock client ${rxe} "${stock_passes}")
 stock_guest_test(siw --expect 30 --no-atomics --host 198.51.100.1 "${libdir}" "siw0 1")
+
+# Stock's rdma_cm provider. Its own races keep most of its programs out of CI: see
+# docs/contributing.md, which has the commands for all of them.
+set(rxe_cm --host 192.0.2.1 "${libdir}" "rxe0 1 cm=rdma")
+stock_guest_test(rxe-ofa-server --expect 2 --stock server ${rxe_cm} "^(dtestx-rc|dapltest-mixed)")
+stock_guest_test(rxe-ofa-client --expect 1 --stock client ${rxe_cm} "^dapltest-mixed")
+
+dapple_suite_program(rdma_cm_test rdma_cm.cpp)
+dapple_guest_test(NAME stock-rdma-cm.rxe0 ENVIRONMENT "DAPPLE_TEST_ADAPTER=rxe0 1 cm=rdma"
+  COMMAND rdma_cm_test)
+dapple_guest_test(NAME stock-rdma-cm.siw0 ENVIRONMENT "DAPPLE_TEST_ADAPTER=siw0 1 cm=rdma"
+  COMMAND rdma_cm_test --run_test=libdaplofa)

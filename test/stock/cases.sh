@@ -55,7 +55,7 @@ check() {
     [[ $why ]] || grep -aqE "$proof" "$log.client" || why="the client never printed '$proof'"
   done
   # dtest and dtestx invite their client before they listen, and stock's provider does not wait.
-  if [[ $stock_side == client && $name =~ ^dtestx?- && $why == *NON_PEER_REJECTED* ]] &&
+  if [[ $stock_side =~ client|both && $name =~ ^dtestx?- && $why == *NON_PEER_REJECTED* ]] &&
     ((${attempt:-1} < 3)); then
     echo "     $name: stock's client connected before the server listened; trying again"
     attempt=$((${attempt:-1} + 1)) check "$@"
@@ -90,14 +90,16 @@ dapltest() {
 reads=('read buffer contains: (server RDMA read|client RDMA write) data' 'Message PingPong')
 atomics=('CMP_SWAP test - PASSED' 'FETCH_ADD test - PASSED')
 [[ -z $no_atomics ]] || atomics=()
+stream=('RDMA WRITE IMM DATA') immediate=('IMMEDIATE_DATA test - PASSED')
+[[ -z $no_immediate ]] || stream=() immediate=()
 
 dtest wait           "-b 65536 -B 20" "${reads[@]}"
 dtest poll           "-b 65536 -B 20 -p" "${reads[@]}"
 dtest cno            "-b 65536 -B 20 -c" "${reads[@]}"
 dtest large          "-B 10" "${reads[@]}"
-dtest write-stream   "-b 65536 -B 100 -w" 'RDMA WRITE IMM DATA'
+dtest write-stream   "-b 65536 -B 100 -w" "${stream[@]}"
 dtest write-pingpong "-b 4096 -B 100 -W -D" 'RDMA write PingPong'
-dtestx rc            "" "" 'IMMEDIATE_DATA test - PASSED' "${atomics[@]}"
+dtestx rc            "" "" "${immediate[@]}" "${atomics[@]}"
 dtestx ud            "-u -h $host" "-u"
 dtestx ud-8          "-U 8 -h $host" "-U 8"
 dtestx ud-multi      "-U 4 -m -h $host" "-U 4 -m"

@@ -20,6 +20,12 @@ const char* obstacle_to(Need need) {
     case Need::windows:
       return unless(traits().adapter.max_rmrs > 0, "the adapter has no memory windows");
     case Need::xrc: return unless(traits().has(DAPPLE_ATTR_XRC), "the adapter has no XRC");
+    case Need::immediate_data:
+      return unless(traits().immediate_data(), "the adapter has no immediate data");
+    case Need::waiting_sends:
+      return unless(traits().has(DAPPLE_ATTR_SEND_WAITS), "a send does not wait for a receive");
+    case Need::remote_completion:
+      return unless(traits().remote_completion(), "work completes before the peer has taken it");
     case Need::soft_device: return unless(traits().soft(), "only the soft device promises this");
     case Need::shared_memory:
       return unless(traits().soft() && adapter_under_test().find("link=tcp") == std::string::npos,

@@ -24,6 +24,13 @@ char* adapter_name() {
   return chosen != nullptr ? chosen : name;
 }
 
+void warm_up_librdmacm() {
+  if (traits().soft() || traits().iwarp() || traits().rdma_cm()) return;
+  setenv("DAPL_DEVICE", (adapter_under_test() + " cm=rdma").c_str(), 1);
+  { const Node node; }
+  select_adapter();
+}
+
 bool Traits::has(const std::string& attribute) const {
   return named.contains(attribute) && named.at(attribute) == "TRUE";
 }
@@ -217,6 +224,28 @@ void expect_delivery(Node& from, const Endpoint& sender, Node& to, const Endpoin
   check(holds(target.bytes(), 77), "the message was damaged", where);
   ok(dat_lmr_free(source.lmr), where);
   ok(dat_lmr_free(target.lmr), where);
+}
+
+void await_placement(Node& node, const Endpoint& writer, const Buffer& target, Where where) {
+  if (traits().remote_completion()) return;
+  const Buffer copy = node.buffer(64, kAllRights, where);
+  ok(writer.read(copy.all(), target.remote(0, copy.size), 773), where);
+  expect_success(writer.requests, 773, where);
+  ok(dat_lmr_free(copy.lmr), where);
+}
+
+bool same_private_data(const std::string& received, std::string sent) {
+  if (traits().rdma_cm() && !traits().iwarp() && received.size() > sent.size()) {
+    sent.resize(received.size());
+  }
+  return received == sent;
+}
+
+std::string private_data_of(DAT_CR_HANDLE request, Where where) {
+  DAT_CR_PARAM asked{};
+  ok(dat_cr_query(request, DAT_CR_FIELD_ALL, &asked), where);
+  const auto size = static_cast<std::size_t>(asked.private_data_size);
+  return size == 0 ? "" : std::string(static_cast<const char*>(asked.private_data), size);
 }
 
 DAT_RETURN create_lmr(DAT_IA_HANDLE ia, DAT_PZ_HANDLE pz, void* address, std::size_t length,

@@ -22,6 +22,10 @@ void select_adapter();
 [[nodiscard]] std::string adapter_under_test();
 [[nodiscard]] char* adapter_name();
 
+// A refused connect on InfiniBand or RoCE asks rdma_cm about the peer, and librdmacm then keeps the
+// device open for good. Call this, with no adapter open, before counting descriptors.
+void warm_up_librdmacm();
+
 // What the adapter says of itself.
 struct Traits {
   DAT_IA_ATTR adapter{};  // its pointers are null
@@ -32,6 +36,9 @@ struct Traits {
   [[nodiscard]] bool soft() const { return named.at(DAPPLE_ATTR_TRANSPORT) == "soft"; }
   [[nodiscard]] bool iwarp() const { return named.at(DAPPLE_ATTR_TRANSPORT) == "iwarp"; }
   [[nodiscard]] bool atomics() const { return has(DAT_IB_ATTR_FETCH_AND_ADD); }
+  [[nodiscard]] bool immediate_data() const { return has(DAT_IB_ATTR_IMMED_DATA); }
+  [[nodiscard]] bool remote_completion() const { return has(DAPPLE_ATTR_REMOTE_COMPLETION); }
+  [[nodiscard]] bool rdma_cm() const { return named.at(DAPPLE_ATTR_CM) == "rdma"; }
   [[nodiscard]] std::size_t mtu() const { return number("DAT_IB_TRANSPORT_MTU"); }
 };
 const Traits& traits();
@@ -100,6 +107,13 @@ struct Pair {
 // Sends one message and checks that it arrives whole.
 void expect_delivery(Node& from, const Endpoint& sender, Node& to, const Endpoint& receiver,
                      Where where = {});
+
+// Where a write completes before it has landed, waits until all so far have, by reading `target`.
+void await_placement(Node& node, const Endpoint& writer, const Buffer& target, Where where = {});
+
+// Whether private data is what was sent. With cm=rdma, InfiniBand and RoCE pad it with zeros.
+[[nodiscard]] bool same_private_data(const std::string& received, std::string sent);
+[[nodiscard]] std::string private_data_of(DAT_CR_HANDLE request, Where where = {});
 
 // dat_lmr_create for virtual memory, with only the handle as output.
 DAT_RETURN create_lmr(DAT_IA_HANDLE ia, DAT_PZ_HANDLE pz, void* address, std::size_t length,

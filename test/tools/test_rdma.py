@@ -47,6 +47,23 @@ class Rdma(ToolTest):
         text = self.dapple("conf", env=OWN_ADDRESSES).stdout
         self.assertIn(entry("dapple-rxe0-1", "rxe0 1") + entry("dapple-siw0-1", "siw0 1"), text)
 
+    def test_doctor_says_which_protocol_a_peer_speaks(self) -> None:
+        absent = "/absent/libdaplofa.so.2"
+        conf = entry("plain", "roce0 0", absent) + entry("chosen", "roce0 0 cm=rdma", absent)
+        env = OWN_ADDRESSES | dict(self.conf(conf))
+        _, port = self.serve("ping", device="rxe0 1 cm=rdma", env=OWN_ADDRESSES)
+
+        def findings(adapter: str, status: int) -> dict[str, dict[str, str]]:
+            words = ("--peer", ADDRESSES["rxe0"], "-q", str(int(port) - 1000), "-a", adapter)
+            report = self.json("doctor", *words, env=env, status=status)
+            return {each["check"]: each for each in report["findings"]}
+
+        self.assertIn("answers the rdma_cm protocol", findings("chosen", 0)["peer"]["detail"])
+        wrong = findings("plain", 1)
+        self.assertIn("seems to use the rdma_cm protocol", wrong["peer"]["detail"])
+        self.assertIn('"rxe0 1 cm=rdma"', wrong["peer"]["remedy"])
+        self.assertIn("stands in for libdaplofa in plain, but", wrong["protocol"]["detail"])
+
     def test_doctors_remedies_mend_a_port_that_is_down_and_has_no_gid(self) -> None:
         self.add_roce_device()
         finding = self.about_spare("port", status=0)

@@ -81,6 +81,21 @@ BOOST_AUTO_TEST_CASE(bad_instance_data_is_named) {
   check_mentions(settings_refusal("rxe0 1 gid=x"), "gid=x is not a number");
 }
 
+BOOST_AUTO_TEST_CASE(the_rdma_manager_is_chosen_only_where_it_fits) {
+  BOOST_TEST(!read_settings("rxe0 1").rdma_cm);
+  BOOST_TEST(!read_settings("rxe0 1 cm=socket").rdma_cm);
+  BOOST_TEST(read_settings("ib0 0 CM=RDMA").rdma_cm);
+  check_mentions(settings_refusal("rxe0 1 cm=ucm"), "unknown connection manager \"ucm\"");
+  check_mentions(settings_refusal("soft 1 cm=rdma"), "cm=rdma is for RDMA devices");
+  check_mentions(settings_refusal("rxe0 1 cm=rdma listen=all"), "remove listen=all");
+
+  const ScopedVariable interface("DAPL_SCM_NETDEV", "eth0");
+  const ScopedVariable service("DAPL_CM_TOS", "96");
+  BOOST_TEST(read_settings("rxe0 1 cm=rdma").netdev == "");
+  BOOST_TEST(read_settings("rxe0 1 cm=rdma netdev=roce0").netdev == "roce0");
+  BOOST_TEST(read_settings("rxe0 1 cm=rdma").type_of_service == 96);
+}
+
 BOOST_AUTO_TEST_CASE(a_number_out_of_range_is_clamped_with_one_warning) {
   const ScopedVariable retries("DAPL_ACK_RETRY", "10");
   CapturedStderr output;

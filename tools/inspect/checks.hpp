@@ -1,6 +1,7 @@
 // The checks of `dapple doctor`.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -35,6 +36,10 @@ void check_dat1(Findings& findings);
 // rdma_checks.cpp
 bool has_rdma_device();
 void check_rdma_devices(Findings& findings);
+
+// peer_checks.cpp
+void check_stand_ins(Findings& findings);
+Finding check_peer(const std::string& adapter, const std::string& host, std::uint64_t qualifier);
 
 // host_checks.cpp
 void check_locked_memory(Findings& findings);

@@ -5,10 +5,12 @@
 #include <iomanip>
 #include <iostream>
 
+#include "cli/adapter.hpp"
 #include "cli/command.hpp"
 #include "cli/json.hpp"
 #include "cli/text.hpp"
 #include "inspect/checks.hpp"
+#include "ping/ping.hpp"
 
 namespace dapple::tool {
 namespace {
@@ -18,7 +20,7 @@ struct Check {
   void (*run)(Findings&);
 };
 
-constexpr std::array<Check, 10> kChecks{{{"libdat2", check_registry},
+constexpr std::array<Check, 11> kChecks{{{"libdat2", check_registry},
                                          {"dat.conf", check_dat_conf},
                                          {"libdat", check_dat1},
                                          {"device", check_rdma_devices},
@@ -27,7 +29,8 @@ constexpr std::array<Check, 10> kChecks{{{"libdat2", check_registry},
                                          {"cross-memory", check_cross_memory},
                                          {"container", check_container},
                                          {"shared-memory", check_shared_memory},
-                                         {"adapter", check_adapters}}};
+                                         {"adapter", check_adapters},
+                                         {"protocol", check_stand_ins}}};
 
 const char* verdict_name(Verdict verdict) {
   return std::array{"ok", "warning", "failure"}.at(static_cast<std::size_t>(verdict));
@@ -75,6 +78,15 @@ void print_finding(const Finding& finding) {
 }
 
 int doctor_main(const Arguments& arguments) {
+  for (const char* option : {"qualifier", "adapter", "device"}) {
+    if (arguments.has(option) && !arguments.has("peer")) {
+      throw UsageError(concat("--", option, " needs --peer"));
+    }
+  }
+  arguments.forbid_together("adapter", "device");
+  const std::uint64_t qualifier =
+      arguments.number("qualifier", 1, UINT64_MAX).value_or(qualifier_for_port(kPingPort));
+
   Findings findings;
   for (const Check& check : kChecks) {
     try {
@@ -83,6 +95,10 @@ int doctor_main(const Arguments& arguments) {
       findings.push_back(
           {check.name, Verdict::kFailure, concat("cannot check: ", error.what()), ""});
     }
+  }
+  // Last, since --device changes what every name opens.
+  if (const auto host = arguments.text("peer")) {
+    findings.push_back(check_peer(choose_adapter(arguments), *host, qualifier));
   }
   const auto count = [&](Verdict verdict) {
     return std::count_if(findings.begin(), findings.end(),
@@ -114,12 +130,17 @@ int doctor_main(const Arguments& arguments) {
 Command doctor_command() {
   return {"doctor",
           "find what is wrong with this machine, and how to mend it",
-          "Usage: dapple doctor [--json]\n\n"
+          "Usage: dapple doctor [--json] [--peer HOST [OPTION]...]\n\n"
           "Checks the libraries, dat.conf, devices, ports, GIDs, limits, and what a container\n"
           "lacks. Run it as the user, and in the job or container, that has the trouble.\n"
+          "With --peer it also connects to a listener there, and says which protocol that speaks.\n"
           "The exit status is 1 if there is a failure; warnings leave it 0.\n",
           Operands::kNone,
-          {kJsonOption},
+          {{"peer", "HOST", "also try a connection to this host"},
+           {"qualifier,q", "N", "where it listens (default: that of dapple ping --listen)"},
+           kAdapterOption,
+           kDeviceOption,
+           kJsonOption},
           doctor_main};
 }
 

@@ -107,14 +107,19 @@ class Pinger {
 };
 
 // DAT gives one event for a closed port and for a refusal, so a plain socket tells them apart.
-void connect_or_explain(Pinger& pinger, const Address& host, const PingSettings& settings,
-                        PingResult& result) {
+// rdma_cm has no socket to try.
+void connect_or_explain(Pinger& pinger, bool rdma_cm, const Address& host,
+                        const PingSettings& settings, PingResult& result) {
   try {
     const auto start = std::chrono::steady_clock::now();
     pinger.endpoint().connect(host, qualifier_for_port(settings.port),
                               concat(kPingGreeting, settings.size), settings.timeout);
     result.connect_time = time_since(start);
   } catch (const std::runtime_error& error) {
+    if (rdma_cm) {
+      result.step = "handshake";
+      throw;
+    }
     connect_socket(host, settings.port, settings.timeout, Seconds(0));
     result.step = "handshake";
     throw std::runtime_error(
@@ -159,7 +164,8 @@ PingResult ping_host(const PingSettings& settings,
     result.step = "socket";
     const Address host = Address::resolve(settings.host, address_of(adapter).family());
     result.address = host.text();
-    connect_or_explain(pinger, host, settings, result);
+    connect_or_explain(pinger, adapter.attribute("DAT_IB_PROVIDER_NAME") == "CMA", host, settings,
+                       result);
 
     result.link = pinger.endpoint().link();
     result.step = "data";

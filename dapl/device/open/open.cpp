@@ -9,6 +9,10 @@ namespace dapple::device {
 namespace {
 
 std::unique_ptr<Device> open_soft_device(const Settings& settings, DeviceHost& host) {
+  if (settings.rdma_cm) {
+    throw Error(failure(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED),
+                "cm=rdma needs an RDMA device, and no RDMA port is active");
+  }
   constexpr unsigned kDefaultPartition = 0x7fff;  // the top bit is the kind of membership
   if (settings.pkey != 0 && (settings.pkey & kDefaultPartition) != kDefaultPartition) {
     std::ostringstream cause;

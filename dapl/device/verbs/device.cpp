@@ -1,6 +1,10 @@
+#include "cm/rdma/open.hpp"
 #include "device/verbs/ib/queue_pair.hpp"
+#include "device/verbs/ib/rdma_cm_queue_pair.hpp"
+#include "device/verbs/iwarp/plain_queue_pair.hpp"
 #include "device/verbs/iwarp/queue_pair.hpp"
 #include "device/verbs/open.hpp"
+#include "device/verbs/rdma_core.hpp"
 #include "device/verbs/ud/ib_queue_pair.hpp"
 #include "device/verbs/ud/udp_queue_pair.hpp"
 #include "device/verbs/xrc/queue_pair.hpp"
@@ -58,7 +62,7 @@ class VerbsZone final : public ProtectionZone {
                                                    SharedQueueObserver& observer) override {
     if (attributes().max_shared_queues == 0) refuse("shared receive queues");
     auto& ours = static_cast<VerbsWorker&>(worker);
-    if (pd_.port().traits().runs_over_tcp) {
+    if (pd_.port().header_size() != 0) {
       return std::make_unique<IwarpSharedQueue>(pd_, ours, depth, max_segments, observer);
     }
     return std::make_unique<SharedReceiveQueue>(pd_, ours, depth, max_segments, observer);
@@ -72,6 +76,8 @@ class VerbsZone final : public ProtectionZone {
     if (spec.type == cm::QpType::xrc) return std::make_unique<XrcQueuePair>(pd_, spec);
     const bool datagram = spec.type == cm::QpType::ud;
     if (datagram && !attributes().datagrams) refuse("datagrams");
+    if (attributes().plain_iwarp) return std::make_unique<PlainIwarpQueuePair>(pd_, spec);
+    if (attributes().rdma_cm) return std::make_unique<RdmaCmQueuePair>(pd_, spec);
     if (!pd_.port().traits().runs_over_tcp) {
       if (datagram) return std::make_unique<IbUdQueuePair>(pd_, spec);
       if (pd_.port().quirks().misreads_empty_receives) {
@@ -100,13 +106,23 @@ class VerbsDevice final : public Device {
   [[nodiscard]] const Attributes& attributes() const override { return port_.attributes(); }
 
   std::unique_ptr<cm::Manager> create_connection_manager(cm::Sink& sink) override {
+    const Settings& settings = port_.settings();
+    const cm::RdmaOptions rdma{.local_address = attributes().address,
+                               .device = attributes().name,
+                               .port = attributes().port,
+                               .iwarp = port_.traits().runs_over_tcp,
+                               .ack_retry = settings.ack_retry,
+                               .rnr_retry = settings.rnr_retry,
+                               .type_of_service = settings.type_of_service,
+                               .load_librdmacm = rdma_core::load_librdmacm};
+    if (settings.rdma_cm) return cm::make_rdma_manager(rdma, sink);
     cm::Options options;
     options.local_address = attributes().address;
     options.kind = cm::DeviceKind::verbs;
     options.peer_timeout = port_.settings().peer_timeout;
     options.listen_on_all = port_.settings().listen_on_all;
     options.job_key = port_.settings().job_key;
-    return cm::make_socket_manager(options, sink);
+    return cm::make_socket_manager(options, rdma, sink);
   }
 
   std::unique_ptr<ProtectionZone> create_zone() override {
@@ -118,7 +134,7 @@ class VerbsDevice final : public Device {
   }
 
   std::unique_ptr<Worker> create_worker(unsigned /*index*/, WorkerLock& lock) override {
-    if (port_.traits().runs_over_tcp) return std::make_unique<IwarpWorker>(port_, lock);
+    if (port_.header_size() != 0) return std::make_unique<IwarpWorker>(port_, lock);
     return std::make_unique<VerbsWorker>(port_, lock);
   }
 

@@ -152,9 +152,10 @@ std::optional<LocalAddress> address_of_interface(std::span<const Interface> inte
   return std::nullopt;
 }
 
-std::optional<LocalAddress> own_iwarp_address(std::span<const Interface> interfaces,
-                                              const Location& location,
-                                              const std::vector<GidEntry>& gids) {
+// The address by which rdma_cm knows the port.
+std::optional<LocalAddress> own_cm_address(std::span<const Interface> interfaces,
+                                           const Location& location,
+                                           const std::vector<GidEntry>& gids) {
   if (!gids.empty() && gids.front().interface != 0) {
     return address_of_interface(interfaces, gids.front().interface);
   }
@@ -214,6 +215,7 @@ void choose_addresses(Location& location, const Settings& settings,
   if (!settings.netdev.empty()) asked = resolve_netdev(interfaces, settings.netdev);
   if (!traits.addressed_by_ip) {
     if (named) location.pkey = partition_of(named->interface);
+    if (settings.rdma_cm && !asked && !named) asked = own_cm_address(interfaces, location, gids);
     location.adapter = asked ? *asked : named ? *named : default_address(interfaces);
     return;
   }
@@ -226,7 +228,7 @@ void choose_addresses(Location& location, const Settings& settings,
   } else if (named) {
     location.traffic = named;
   } else {
-    location.traffic = over_tcp ? own_iwarp_address(interfaces, location, gids)
+    location.traffic = over_tcp ? own_cm_address(interfaces, location, gids)
                                 : own_roce_address(interfaces, gids, settings.gid_index);
   }
   if (location.traffic) {

@@ -66,6 +66,12 @@ Port::Port(const Settings& settings, DeviceHost& host)
   }
   read_state();
   describe_device(features);
+  if (settings_.rdma_cm) {
+    attributes_.rdma_cm = true;
+    attributes_.plain_iwarp = traits().runs_over_tcp;
+    // The protocol has RC alone.
+    attributes_.datagrams = attributes_.replies = attributes_.multicast = attributes_.xrc = false;
+  }
   static_cast<void>(pkey_index());
   reactor_.watch(context().async_fd, *this);
   log(Topic::device, attributes_.name, " port ", +location_.port, " is ", attributes_.port_state,
@@ -135,8 +141,9 @@ void Port::describe_device(const Features& features) {
     out.max_segments = std::min(out.max_segments, limits_.max_srq_sge);
   }
   if (traits().runs_over_tcp) {
-    // One goes to the frame header. Reads are split, so their own limit does not matter.
-    out.max_segments = std::min(out.max_segments - 1, static_cast<int>(kMaxSegmentsWithHeader));
+    // One goes to any frame header. Reads are split, so their own limit does not matter.
+    out.max_segments = std::min(out.max_segments - static_cast<int>(header_segments()),
+                                static_cast<int>(kMaxSegmentsWithHeader));
     return;
   }
   if (limits_.max_sge_rd > 0) out.max_segments = std::min(out.max_segments, limits_.max_sge_rd);

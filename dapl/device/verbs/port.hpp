@@ -46,7 +46,9 @@ class Port final : private Readable, private Task {
 
   [[nodiscard]] const Traits& traits() const { return *location_.traits; }
   [[nodiscard]] bool is_iwarp() const { return traits().runs_over_tcp; }
-  [[nodiscard]] std::uint32_t header_size() const { return traits().header_size; }
+  [[nodiscard]] std::uint32_t header_size() const {
+    return settings_.rdma_cm ? 0 : traits().header_size;
+  }
   [[nodiscard]] std::uint32_t header_segments() const { return header_size() != 0 ? 1 : 0; }
   [[nodiscard]] const Quirks& quirks() const { return quirks_; }
   // Whether a request with so many segments may be inline.

@@ -104,6 +104,17 @@ void QueuePairBase::modify(ibv_qp_attr& change, int mask, std::string_view actio
   }
 }
 
+void QueuePairBase::initialise_for_iwarp() {
+  port_.require_alive();
+  if (initialised_) return;
+  ibv_qp_attr change{};
+  change.qp_state = IBV_QPS_INIT;
+  change.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+  change.port_num = port_.attributes().port;
+  modify(change, IBV_QP_ACCESS_FLAGS | IBV_QP_PORT, "initialising a queue pair");
+  initialised_ = true;
+}
+
 DAT_RETURN QueuePairBase::post_receive(const Segment* segments, std::uint32_t count,
                                        std::uint64_t cookie) noexcept {
   if (down_) {

@@ -69,6 +69,7 @@ class QueuePairBase : public QueuePair,
   // Gives an errno. Every change of state but a recovery goes through it.
   virtual int try_modify(ibv_qp_attr& change, int mask) noexcept;
   void modify(ibv_qp_attr& change, int mask, std::string_view action);
+  void initialise_for_iwarp();
   void poll_cq() noexcept;
   // Fills in the rest of a receive's completion, and queues it.
   void report_receive(Completion completion) noexcept;
@@ -102,6 +103,7 @@ class QueuePairBase : public QueuePair,
   bool initialised_ = false;
   bool could_receive_ = false;  // it has reached RTR
   bool failed_ = false;
+  bool faulted_ = false;  // an asynchronous event has said so
   bool down_ = false;
   bool last_receive_seen_ = false;
 
@@ -112,7 +114,6 @@ class QueuePairBase : public QueuePair,
   DAT_HANDLE owner_;
   const char* failed_subject_ = "work";
   const char* cause_ = nullptr;
-  bool faulted_ = false;  // an asynchronous event has said so
   CompletionSink& receive_sink_;
   std::uint32_t max_receives_;
   std::uint32_t inline_limit_ = 0;

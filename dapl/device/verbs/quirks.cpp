@@ -86,6 +86,10 @@ constexpr std::array kQuirks{
     // On qedr nothing says whether it will.
     DAPPLE_QUIRK(loses_shared_receives, kRxe | kQedr,
                  "the shared receive of a message that a disconnect cuts short may never complete"),
+    // siw_recv_mpa_rr and siw_accept
+    DAPPLE_QUIRK(
+        mishandles_early_data, kSiw,
+        "data just behind MPA's reply fails the connect, or is overlooked by the acceptor"),
     // mlx4/qp.c, which has another code for that length in sends
     DAPPLE_QUIRK(misreads_empty_receives, kMlx4,
                  "in a segment of a receive, a length of zero means 2 GiB"),
@@ -101,6 +105,8 @@ constexpr std::array kQuirks{
     // cxgb4/qp.c
     DAPPLE_QUIRK(refuses_posts_in_error, kCxgb4,
                  "once a connection has ended, a receive is refused with EINVAL, not flushed"),
+    // siw/siw.c
+    DAPPLE_QUIRK(rejects_empty_receives, kSiw, "a receive needs a segment, even an empty one"),
     DAPPLE_QUIRK(rejects_mapping_offset, kSiw,
                  "the user-space driver takes the mapping offset 0x90000 to mean failure"),
     // qedr_affiliated_event

@@ -45,12 +45,14 @@ struct Quirks {
   bool ignores_window_bounds = false;
   bool inlines_one_segment = false;
   bool loses_shared_receives = false;
+  bool mishandles_early_data = false;
   bool misreads_empty_receives = false;
   bool misreports_long_messages = false;
   bool omits_last_wqe_after_fault = false;
   bool omits_last_wqe_event = false;
   bool posts_raise_sigpipe = false;
   bool refuses_posts_in_error = false;
+  bool rejects_empty_receives = false;
   bool rejects_mapping_offset = false;
   bool srq_error_means_empty = false;
   bool srq_error_means_qp_fault = false;

@@ -63,15 +63,19 @@
   X(rdma_create_id, 4, Guarded)             \
   X(rdma_destroy_event_channel, 1, Guarded) \
   X(rdma_destroy_id, 1, Guarded)            \
+  X(rdma_disconnect, 1, Guarded)            \
+  X(rdma_establish, 1, Plain)               \
   X(rdma_event_str, 1, Plain)               \
   X(rdma_get_cm_event, 2, Guarded)          \
   X(rdma_get_src_port, 1, Plain)            \
+  X(rdma_init_qp_attr, 3, Plain)            \
   X(rdma_join_multicast, 3, Guarded)        \
   X(rdma_leave_multicast, 2, Guarded)       \
   X(rdma_listen, 2, Guarded)                \
   X(rdma_reject, 3, Guarded)                \
   X(rdma_resolve_addr, 4, Guarded)          \
-  X(rdma_resolve_route, 2, Guarded)
+  X(rdma_resolve_route, 2, Guarded)         \
+  X(rdma_set_option, 5, Plain)
 // clang-format on
 
 namespace dapple::device::verbs::rdma_core {

@@ -20,7 +20,9 @@ DAT_RETURN post_exception() noexcept {
 
 ReceiveQueue::ReceiveQueue(const ProtectionDomain& pd, std::uint32_t window,
                            ReceiveListener& listener)
-    : listener_(listener), window_(window) {
+    : listener_(listener),
+      window_(window),
+      needs_segment_(pd.port().quirks().rejects_empty_receives) {
   // Deep queues are seldom filled, so further slots are made as they are first needed.
   constexpr std::uint32_t kReadySlots = 256;
   while (slots_.size() < std::min(window, kReadySlots)) add_slot();
@@ -83,6 +85,9 @@ DAT_RETURN ReceiveQueue::submit(std::span<const Segment> segments, std::uint64_t
     framed[0] = headers_->segment(receive.index, kMessageHeaderSize);
     std::copy(segments.begin(), segments.end(), framed.begin() + 1);
     segments = std::span(framed).first(segments.size() + 1);
+  } else if (needs_segment_ && segments.empty()) {
+    framed[0] = {};
+    segments = std::span(framed).first(1);
   }
   ibv_recv_wr request{};
   request.wr_id = request_.wr_id;

@@ -144,6 +144,7 @@ class ReceiveQueue final : private WorkQueue {
   ibv_srq* shared_ = nullptr;
   std::uint32_t window_;
   bool held_back_ = false;
+  bool needs_segment_;
   bool frozen_ = false;
   bool abandoned_ = false;
   std::deque<Receive, LineAllocator<Receive>> slots_;

@@ -32,6 +32,13 @@ extern "C" {
 #define DAPPLE_ATTR_MAX_INJECT "DAPPLE_MAX_INJECT"
 /* "soft", "infiniband", "roce" or "iwarp". */
 #define DAPPLE_ATTR_TRANSPORT "DAPPLE_TRANSPORT"
+/* The connection manager: "socket" or "rdma". */
+#define DAPPLE_ATTR_CM "DAPPLE_CM"
+/* "TRUE" if a send waits for the peer to post a receive. Otherwise it breaks the connection. */
+#define DAPPLE_ATTR_SEND_WAITS "DAPPLE_SEND_WAITS"
+/* "TRUE" if a send or write completes only once the peer has the data, and an accept only once the
+ * peer has that. Otherwise each completes as it leaves, and a refusal just ends the connection. */
+#define DAPPLE_ATTR_REMOTE_COMPLETION "DAPPLE_REMOTE_COMPLETION"
 
 /* A UD payload starts this far into its receive buffer, and the received length includes it. */
 #define DAPPLE_UD_HEADER_SIZE 40

@@ -62,7 +62,7 @@ class IbRcQueuePair : public IbQueuePair {
 };
 
 // For a driver that must not be given an empty segment. Others do not pay for the check.
-class CheckedRcQueuePair final : public IbRcQueuePair {
+class CheckedRcQueuePair : public IbRcQueuePair {
  public:
   using IbRcQueuePair::IbRcQueuePair;
 

@@ -1,6 +1,5 @@
 #include "device/verbs/iwarp/connector.hpp"
 
-#include <sys/eventfd.h>
 #include <sys/random.h>
 
 #include <boost/endian/arithmetic.hpp>
@@ -8,7 +7,6 @@
 
 #include "base/assert.hpp"
 #include "base/log.hpp"
-#include "base/stdio_guard.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -61,22 +59,14 @@ bool IwarpConnector::close_abandoned(Clock::duration age) noexcept {
 
 CmOwned<rdma_cm_id> IwarpConnector::create_id(void* context) {
   if (!channel_) {
-    const StdioGuard guard;
-    auto bell = Descriptor::checked(::eventfd(0, EFD_CLOEXEC), "creating an eventfd");
-    CmOwned<rdma_event_channel> channel(rdma_create_event_channel());
-    if (!channel) throw system_failure("opening rdma_cm, which needs the rdma_ucm module", errno);
-    // The kernel keeps every listener and connection of a channel for as long as it is open.
-    withhold_from_children(channel->fd);
-    reactor_.watch(bell.get(), *this);
+    auto channel = cm::create_event_channel();
+    auto bell = std::make_unique<Doorbell>();
+    reactor_.watch(bell->descriptor(), *this);
     reactor_.watch(channel->fd, *this);
     call_returned_ = std::move(bell);
     channel_ = std::move(channel);
   }
-  rdma_cm_id* id = nullptr;
-  if (rdma_create_id(channel_.get(), &id, context, RDMA_PS_TCP) != 0) {
-    throw system_failure("creating an rdma_cm identifier", errno);
-  }
-  return CmOwned<rdma_cm_id>(id);
+  return cm::create_id(*channel_, context);
 }
 
 rdma_cm_id* IwarpConnector::listen(IwarpConnection& connection) {
@@ -96,13 +86,10 @@ rdma_cm_id* IwarpConnector::listen(IwarpConnection& connection) {
 }
 
 void IwarpConnector::on_readable() noexcept {
-  if (eventfd_t count = 0; ::eventfd_read(call_returned_.get(), &count) == 0) {
-    for (auto next = in_call_.begin(); next != in_call_.end();) {
-      IwarpConnection& connection = *next++;
-      if (connection.connect_result_ != IwarpConnection::kNoResult) {
-        connection.finish_connect_call();
-      }
-    }
+  call_returned_->clear();
+  for (auto next = in_call_.begin(); next != in_call_.end();) {
+    IwarpConnection& connection = *next++;
+    if (connection.connect_result_ != IwarpConnection::kNoResult) connection.finish_connect_call();
   }
   rdma_cm_event* event = nullptr;
   while (rdma_get_cm_event(channel_.get(), &event) == 0) {
@@ -227,7 +214,7 @@ void IwarpConnection::start_connect_call() {
     request.private_data = token.data();
     request.private_data_len = sizeof token;
     connect_result_ = rdma_connect(id_.get(), &request) == 0 ? 0 : errno;
-    ::eventfd_write(connector_.call_returned_.get(), 1);
+    connector_.call_returned_->ring();
   });
   connector_.in_call_.push_back(*this);
   state_ = State::connecting;

@@ -14,6 +14,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "base/doorbell.hpp"
 #include "base/thread.hpp"
 #include "device/verbs/cm_handles.hpp"
 #include "device/verbs/port.hpp"
@@ -159,7 +160,7 @@ class IwarpConnector final : private Readable, private Task {
   Reactor& reactor_;
   LocalAddress local_ = port_.location().traffic.value_or(port_.location().adapter);
   CmOwned<rdma_event_channel> channel_;
-  Descriptor call_returned_;  // an eventfd
+  std::unique_ptr<Doorbell> call_returned_;  // made with the channel
   boost::intrusive::list<IwarpConnection, boost::intrusive::constant_time_size<false>> in_call_;
   std::unordered_map<rdma_cm_id*, Listener> listeners_;
 };

@@ -52,17 +52,6 @@ cm::QpInfo IwarpQueuePair::info() const {
   return info;
 }
 
-void IwarpQueuePair::to_init() {
-  port_.require_alive();
-  if (initialised_) return;
-  ibv_qp_attr change{};
-  change.qp_state = IBV_QPS_INIT;
-  change.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-  change.port_num = port_.attributes().port;
-  modify(change, IBV_QP_ACCESS_FLAGS | IBV_QP_PORT, "initialising a queue pair");
-  initialised_ = true;
-}
-
 void IwarpQueuePair::to_rtr(const cm::Path& path) {
   port_.require_alive();
   port_.require_same_fabric(path.remote);

@@ -25,7 +25,7 @@ class IwarpQueuePair final : public QueuePairBase,
   ~IwarpQueuePair() override;
 
   [[nodiscard]] cm::QpInfo info() const override;
-  void to_init() override;
+  void to_init() override { initialise_for_iwarp(); }
   void to_rtr(const cm::Path& path) override;
   void to_rts(const cm::Path& /*path*/) override {}
   [[nodiscard]] bool wants_socket() const override { return true; }
