@@ -17,6 +17,7 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "profiles/driver.hpp"
 #include "profiles/xrc_rules.hpp"
