@@ -101,9 +101,9 @@ bool Progress::can_lend() const noexcept {
 
 void Progress::lend(bool& is_prompt) noexcept {
   DAPPLE_ASSERT(!is_prompt);
-  is_prompt = lent_ = true;
+  is_prompt = true;
   ++prompt_;
-  worker_.leave_unattended();
+  set_lent(true);
   if (state_ != State::parked) kick();
 }
 
@@ -112,13 +112,17 @@ void Progress::note_borrower_awake() noexcept {
 }
 
 void Progress::recall() noexcept {
-  lent_ = false;
+  set_lent(false);
   ensure_served();
+}
+
+void Progress::set_lent(bool lent) noexcept {
+  if (std::exchange(lent_, lent) != lent) worker_.set_unattended(lent);
 }
 
 bool Progress::take_seat(Seat& seat) noexcept {
   DAPPLE_ASSERT(lock_.get().is_mine());
-  lent_ = false;
+  set_lent(false);
   if (leader_ != nullptr && leader_ != &seat) {
     if (!seat.is_linked()) followers_.push_back(seat);
     return false;
@@ -167,7 +171,7 @@ void Progress::run() noexcept {
     previous = std::exchange(state_, State::working);
     if (std::exchange(kicked_, false)) thread_bell_.clear();
     if (woken.by_control) {
-      lent_ = false;
+      set_lent(false);
       worker_.service_control();
     }
   }

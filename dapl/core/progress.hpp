@@ -113,6 +113,7 @@ class Progress {
   // Needs no lock. Returns whether it used the lease's timer.
   [[nodiscard]] bool nap_while_locked() const noexcept;
   [[nodiscard]] bool has_duty() const noexcept;
+  void set_lent(bool lent) noexcept;
   void kick() noexcept;
   // Called whenever a duty may have fallen to the thread.
   void ensure_served() noexcept;

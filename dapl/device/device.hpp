@@ -454,9 +454,9 @@ class Worker {
   [[nodiscard]] virtual bool keeps_datagrams(std::uint64_t /*count*/) const noexcept {
     return false;
   }
-  // Until the next service_control, nobody may poll or arm the worker. It must make the control
-  // descriptor readable for anything that cannot wait.
-  virtual void leave_unattended() noexcept {}
+  // While it is unattended, it may be long before anybody polls or arms the worker. It must make
+  // the control descriptor readable for anything that cannot wait.
+  virtual void set_unattended(bool /*unattended*/) noexcept {}
 };
 
 class Device {

@@ -145,6 +145,25 @@ BOOST_AUTO_TEST_CASE(a_direct_cno_wakes_for_every_event, *needs(Need::datagrams)
   });
 }
 
+BOOST_AUTO_TEST_CASE(a_flood_ends_though_the_loop_is_busy_elsewhere, *needs(Need::shared_memory)) {
+  Loop loop;
+  const Buffer large = loop.other.buffer(traits().mtu());
+  ok(loop.receiver.receive(loop.inbox.all(), 1));
+  ok(dat_evd_enable(loop.evd));
+  loop.send();
+  for (std::uint64_t i = 0; i < 1000; ++i) {
+    ok(loop.sender.send_to(loop.to_receiver, large.all(), i));
+    expect_success(loop.sender.requests, i);
+  }
+  equal(loop.sleep_until_event().cookie(), 1);
+  eventually([&] {
+    check(!dequeue(loop.evd));
+    DAPPLE_UD_DROPS drops{};
+    ok(dapple_ud_query_drops(loop.receiver.handle, &drops));
+    return drops.no_receive + drops.inbox_full == 1000;
+  });
+}
+
 BOOST_AUTO_TEST_CASE(more_receives_than_an_inbox_holds_are_filled_with_no_call,
                      *needs(Need::datagrams)) {
   const Loop loop(600);

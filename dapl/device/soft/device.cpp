@@ -60,7 +60,9 @@ class SoftWorker final : public Worker {
   [[nodiscard]] bool keeps_datagrams(std::uint64_t count) const noexcept override {
     return count <= Inbox::kSlots && !context_.poller.expects_socket_traffic();
   }
-  void leave_unattended() noexcept override { context_.poller.leave_unattended(); }
+  void set_unattended(bool unattended) noexcept override {
+    context_.poller.set_unattended(unattended);
+  }
 
   Context& context() { return context_; }
   // Opened on first use: an adapter with connections alone needs no UDP port and no inbox.

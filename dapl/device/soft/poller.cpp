@@ -95,7 +95,6 @@ Served Poller::service() noexcept {
 }
 
 void Poller::service_control() noexcept {
-  unattended_ = false;
   if (dispatch(control_epoll_)) on_timer();
 }
 

@@ -89,7 +89,10 @@ class Poller {
   bool arm() noexcept;
   Served service() noexcept;
   void service_control() noexcept;
-  void leave_unattended() noexcept { unattended_ = true; }
+  void set_unattended(bool unattended) noexcept {
+    unattended_ = unattended;
+    bell_.unattended.store(unattended ? 1 : 0, std::memory_order_relaxed);
+  }
 
   // Peers wake the task by ringing this index.
   void enrol(std::uint32_t index, Task& task);
@@ -197,7 +200,7 @@ class Poller {
 
   bool armed_ = false;
   bool interrupted_ = false;
-  bool unattended_ = false;  // see Worker::leave_unattended
+  bool unattended_ = false;  // see Worker::set_unattended
   std::uint32_t sleeps_ = 0;
   Served served_ = Served::ordinary;
   std::uint32_t idle_polls_ = 0;

@@ -46,6 +46,10 @@ class ShmPeer final : Watcher, public boost::intrusive::list_base_hook<AutoHook>
   [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] pid_t proc_pid() const { return proc_pid_; }
   [[nodiscard]] Inbox& inbox() const { return layout_->inbox; }
+  [[nodiscard]] bool inbox_is_unattended() const {
+    const Bell& bell = layout_->bells[Bell::worker_of(inbox().bell_address)];
+    return bell.unattended.load(std::memory_order_relaxed) != 0;
+  }
   [[nodiscard]] bool known_dead() const { return dead_; }
   [[nodiscard]] bool check_dead() const noexcept;
   // Whether its process id has ceased to name its memory. Its threads may not all have ended yet.

@@ -96,6 +96,7 @@ struct Bell {
   alignas(2 * kCacheLine) std::atomic<std::uint32_t> armed;
   std::atomic<std::uint32_t> maps_blocks;   // the worker wants to hear when its peers free some
   std::atomic<std::uint32_t> blocks_freed;  // one of them has
+  std::atomic<std::uint32_t> unattended;    // only the program's own calls empty the inbox
   WakeupAddress wakeup;
   IndexSet news;
   IndexSet accesses;  // connections whose peers have begun to use our keys. See PeerMemory.

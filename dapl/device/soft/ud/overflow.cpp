@@ -73,7 +73,8 @@ bool Overflow::retry() noexcept {
 }
 
 // An adapter's thread empties its inbox whatever the program does. So a peer that takes nothing is
-// waiting for a processor, or is stopped, or is frozen, which /proc does not show.
+// waiting for a processor, or is stopped, or is frozen, which /proc does not show. But if the
+// inbox is unattended, the program may simply be busy for as long as it likes.
 bool Overflow::Queue::is_stalled() noexcept {
   using namespace std::chrono_literals;
   const Clock::time_point now = Clock::now();
@@ -87,8 +88,8 @@ bool Overflow::Queue::is_stalled() noexcept {
   checked_at = now;
   const pid_t pid = peer->pid();
   // Of a peer in another PID namespace /proc shows nothing, so others wait less for it.
-  stalled = now - moved_at > (pid != 0 ? 1000ms : 100ms) ||
-            is_stopped_or_gone(pid, static_cast<std::uint32_t>(pid));
+  const auto patience = peer->inbox_is_unattended() ? 10ms : pid != 0 ? 1000ms : 100ms;
+  stalled = now - moved_at > patience || is_stopped_or_gone(pid, static_cast<std::uint32_t>(pid));
   return stalled;
 }
 
