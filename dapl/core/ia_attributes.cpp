@@ -124,7 +124,8 @@ void Adapter::describe(DAT_IA_ATTR& attributes) {
       saturated_product(device.max_queue_pairs, device.max_read_depth_out);
   attributes.max_rdma_read_per_ep_in_guaranteed = DAT_TRUE;
   attributes.max_rdma_read_per_ep_out_guaranteed = DAT_TRUE;
-  attributes.extension_supported = DAT_EXTENSION_IB;
+  // Programs take IB to promise immediate data. With NONE, libdat2 would refuse our own extensions.
+  attributes.extension_supported = device.plain_iwarp ? DAT_EXTENSION_IW : DAT_EXTENSION_IB;
   attributes.extension_version = DAT_IB_EXTENSION_VERSION;
 }
 

@@ -32,7 +32,8 @@ BOOST_AUTO_TEST_CASE(attributes_describe_the_adapter) {
     check(limit > 0);
   }
   check(adapter.max_message_size >= 8 * kMiB && adapter.max_rdma_size >= 8 * kMiB);
-  equal(adapter.extension_supported, DAT_EXTENSION_IB);
+  equal(adapter.extension_supported,
+        traits().immediate_data() ? DAT_EXTENSION_IB : DAT_EXTENSION_IW);
   equal(adapter.extension_version, 209);
   const bool ipv6 = adapter_under_test().find("::") != std::string::npos;
   equal(adapter.ia_address_ptr->sa_family, ipv6 ? AF_INET6 : AF_INET);

@@ -90,8 +90,8 @@ dapltest() {
 reads=('read buffer contains: (server RDMA read|client RDMA write) data' 'Message PingPong')
 atomics=('CMP_SWAP test - PASSED' 'FETCH_ADD test - PASSED')
 [[ -z $no_atomics ]] || atomics=()
-stream=('RDMA WRITE IMM DATA') immediate=('IMMEDIATE_DATA test - PASSED')
-[[ -z $no_immediate ]] || stream=() immediate=()
+stream=('RDMA WRITE IMM DATA')
+[[ -z $no_immediate ]] || stream=()
 
 dtest wait           "-b 65536 -B 20" "${reads[@]}"
 dtest poll           "-b 65536 -B 20 -p" "${reads[@]}"
@@ -99,7 +99,7 @@ dtest cno            "-b 65536 -B 20 -c" "${reads[@]}"
 dtest large          "-B 10" "${reads[@]}"
 dtest write-stream   "-b 65536 -B 100 -w" "${stream[@]}"
 dtest write-pingpong "-b 4096 -B 100 -W -D" 'RDMA write PingPong'
-dtestx rc            "" "" "${immediate[@]}" "${atomics[@]}"
+dtestx rc            "" "" 'IMMEDIATE_DATA test - PASSED' "${atomics[@]}"
 dtestx ud            "-u -h $host" "-u"
 dtestx ud-8          "-U 8 -h $host" "-U 8"
 dtestx ud-multi      "-U 4 -m -h $host" "-U 4 -m"
