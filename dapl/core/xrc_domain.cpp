@@ -6,7 +6,9 @@ namespace dapple::core {
 
 XrcDomain::XrcDomain(ProtectionZone& zone) : Object(zone, kKind), zone_(&zone) {
   const device::Attributes& limits = adapter().limits();
-  if (!limits.xrc) throw Error(kUnsupported, "the adapter on " + limits.name + " has no XRC");
+  if (!limits.xrc) {
+    throw Error(kUnsupported, limits.name + " has no XRC, or was opened with cm=rdma");
+  }
   device_ = zone.device().create_xrc_domain();
 }
 
