@@ -104,6 +104,8 @@ void HandoverSocket::send(const HandoverHeader& header,
   if (size != 0) std::memcpy(CMSG_DATA(rights), descriptors.begin(), size);
   parcel.header.msg_controllen = size == 0 ? 0 : CMSG_SPACE(size);
   if (::syscall(SYS_sendmsg, socket_.get(), &parcel.header, MSG_NOSIGNAL) >= 0) return;
+  // The peer may turn us away before the message is sent or after. Either way, no answer comes.
+  if (errno == EPIPE || errno == ECONNRESET) return;
   // unix(7): a user's descriptors in flight count against the sender's RLIMIT_NOFILE.
   if (errno == ETOOMANYREFS) throw NoSharedMemory(Fallback::backlog_full);
   throw system_failure("passing shared memory to the peer", errno);

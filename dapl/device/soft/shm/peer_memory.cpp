@@ -1,5 +1,7 @@
 #include "device/soft/shm/peer_memory.hpp"
 
+#include <cstdio>
+
 #include "base/log.hpp"
 #include "device/soft/shm/thread_state.hpp"
 #include "device/soft/wait_until.hpp"
@@ -129,7 +131,9 @@ bool PeerMemory::is_harmless(std::uint64_t state) noexcept {
   if (peer_.check_dead() || (!mapped && is_stopped_or_gone(peer_.pid(), thread))) return true;
   if (now - awaited_since_ <= context_.peer_timeout) return false;
   if (mapped) context_.segment.note_abandoned_store();
-  log(Topic::error, "process ", peer_.pid(), " has been in the middle of one access ",
+  std::array<char, 32> who{"a peer in another container"};
+  if (peer_.pid() != 0) std::snprintf(who.data(), who.size(), "process %d", peer_.pid());
+  log(Topic::error, who.data(), " has been in the middle of one access ",
       "to our memory for longer than DAPL_PEER_TIMEOUT_MS; no longer waiting for it");
   return true;
 }
