@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <fstream>
 #include <sstream>
 
@@ -130,6 +131,8 @@ void play_glutton(const Channel& test) {
   for (const int copy : hoard) close(copy);
   test.notify();
   mailbox.expect_in_order(1);
+  // The adapter's thread refuses first, and logs afterwards.
+  eventually([&] { return std::strchr(resident.log().data(), '\n') != nullptr; });
   test.tell(resident.log());
 }
 const Role kGlutton{"glutton", play_glutton};
