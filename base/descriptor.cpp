@@ -1,8 +1,7 @@
 #include "base/descriptor.hpp"
 
-#include <sys/syscall.h>
-
 #include "base/checkers.hpp"
+#include "base/newer_linux.hpp"
 #include "base/stdio_guard.hpp"
 
 namespace dapple {

@@ -193,9 +193,16 @@ int Waiter::sleep_on(std::span<pollfd> descriptors) const {
 }
 
 int Waiter::sleep_on_semaphore() {
-  const timespec until = as_timespec(deadline_.time_since_epoch());
   const CancelState callers(cancellation_.previous());
+#if __GLIBC_PREREQ(2, 30)
+  const timespec until = as_timespec(deadline_.time_since_epoch());
   return ::sem_clockwait(&semaphore_, CLOCK_MONOTONIC, &until);
+#else
+  // Only the wall clock is on offer. If it is set forward, the caller sleeps again.
+  const auto left = std::min<Clock::duration>(deadline_ - Clock::now(), std::chrono::hours(24));
+  const timespec until = as_timespec(std::chrono::system_clock::now().time_since_epoch() + left);
+  return ::sem_timedwait(&semaphore_, &until);
+#endif
 }
 
 void Waiter::leave_seats() noexcept {

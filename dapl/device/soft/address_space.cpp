@@ -9,6 +9,7 @@
 #include <charconv>
 
 #include "base/checkers.hpp"
+#include "base/newer_linux.hpp"
 #include "base/system_file.hpp"
 #include "device/soft/cursor.hpp"
 #include "device/soft/shm/shared_file.hpp"

@@ -152,14 +152,20 @@ class ReceiveQueue final : private WorkQueue {
   std::optional<SlotBuffer> headers_;
 };
 
+// Out of line, so that its buffer is in no post's frame.
+template <typename Subject>
+[[gnu::cold, gnu::noinline]] void log_refusal(int error, const Subject& subject) noexcept {
+  char unknown[32];
+  log(Topic::error, "the RDMA driver refused a post for ", subject, ": ",
+      ::strerror_r(error, unknown, sizeof unknown));
+}
+
 // For the hardware's refusal of a post. `subject` says whose it was, for the log.
 template <typename Subject>
 DAT_RETURN post_failure(int error, const Subject& subject) noexcept {
   // Some drivers negate it.
   if (std::abs(error) == ENOMEM) return kQueueFull;
-  const char* cause = ::strerrordesc_np(std::abs(error));
-  log(Topic::error, "the RDMA driver refused a post for ", subject, ": ",
-      cause == nullptr ? "unknown error" : cause);
+  log_refusal(std::abs(error), subject);
   return failure(DAT_INTERNAL_ERROR);
 }
 // For an exception in a post; call it from the handler.

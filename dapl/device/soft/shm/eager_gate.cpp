@@ -1,7 +1,7 @@
 #include "device/soft/shm/eager_gate.hpp"
 
-#if defined(__x86_64__) && __has_include(<sys/rseq.h>)
-#include <sys/rseq.h>
+#if defined(__x86_64__)
+#include <linux/rseq.h>
 #define DAPPLE_RESTARTABLE_COPY
 #endif
 
@@ -10,11 +10,20 @@
 #include "base/assert.hpp"
 #include "device/soft/shm/thread_state.hpp"
 
+// From glibc 2.35's <sys/rseq.h>. Weak, so that a build for an older glibc uses them where it can.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+extern "C" [[gnu::weak]] const std::ptrdiff_t __rseq_offset;
+extern "C" [[gnu::weak]] const unsigned __rseq_size;
+// NOLINTEND(bugprone-reserved-identifier)
+
 namespace dapple::device::soft {
 
 #ifdef DAPPLE_RESTARTABLE_COPY
 
 namespace {
+
+// What glibc registers on x86-64. The kernel wants it in front of an abort handler.
+constexpr std::uint32_t kRseqSignature = 0x53053053;
 
 // Claims a write, and unless the recall word has changed from `seen`, copies it with its last Word
 // last. It is assembly because a restartable sequence is a range of addresses, with no call in it.
@@ -91,7 +100,7 @@ bool claim_and_copy(Claim& claim, const RecallWord& recall, std::uint64_t seen, 
       : "+&a"(result), "+&D"(to), "+&S"(from), "+&c"(body)
       : [claim] "r"(&claim), [recall] "r"(&recall), [area] "r"(__rseq_offset), [last] "r"(last),
         [seen] "rm"(seen), [held] "rm"(held), [released] "rm"(released),
-        [loop_limit] "rm"(loop_limit), [signature] "i"(RSEQ_SIG),
+        [loop_limit] "rm"(loop_limit), [signature] "i"(kRseqSignature),
         [rseq_cs] "i"(offsetof(rseq, rseq_cs)), [code_start] "i"(offsetof(Claim, code_start)),
         [code_placed] "i"(offsetof(Claim, code_placed))
       : "xmm0", "xmm1", "cc", "memory");
@@ -100,7 +109,7 @@ bool claim_and_copy(Claim& claim, const RecallWord& recall, std::uint64_t seen, 
 
 }  // namespace
 
-bool can_place_eager_writes() noexcept { return __rseq_size != 0; }
+bool can_place_eager_writes() noexcept { return &__rseq_size != nullptr && __rseq_size != 0; }
 
 bool EagerPlacer::place(std::byte* to, const std::byte* from, std::uint32_t size) noexcept {
   DAPPLE_ASSERT(size != 0 && can_place_eager_writes());

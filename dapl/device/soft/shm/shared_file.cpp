@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "base/newer_linux.hpp"
 #include "device/soft/cursor.hpp"
 #include "device/soft/shm/fallback.hpp"
 

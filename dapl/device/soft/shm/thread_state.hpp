@@ -1,6 +1,7 @@
 // Naming our thread to a peer, and asking the kernel what a peer's thread is doing.
 #pragma once
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -8,7 +9,8 @@
 
 namespace dapple::device::soft {
 
-// gettid is a system call. The cache notes the process too, since a fork copies it.
+// gettid is a system call, which glibc 2.28 does not wrap. The cache notes the process too, since a
+// fork copies it.
 inline std::uint32_t current_thread_id(pid_t process) noexcept {
   struct Known {
     pid_t process;
@@ -16,7 +18,7 @@ inline std::uint32_t current_thread_id(pid_t process) noexcept {
   };
   [[gnu::tls_model("initial-exec")]] static thread_local Known known{};
   if (known.process != process) [[unlikely]] {
-    known = {process, ::gettid()};
+    known = {process, static_cast<pid_t>(::syscall(SYS_gettid))};
   }
   return static_cast<std::uint32_t>(known.thread);
 }
