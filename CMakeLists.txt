@@ -24,3 +24,5 @@ if(BUILD_TESTING)
 endif()
 
 include(Install)
+include(ManPages)
+include(Packages)

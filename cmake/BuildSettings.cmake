@@ -11,8 +11,11 @@ set(CMAKE_C_STANDARD 99)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# The documented layout is lib/, not lib64/ or a multiarch folder.
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Library folder under the prefix")
+# The documented layout is lib/, not lib64/ or a multiarch folder. A value from the command line
+# must not pass through set(CACHE PATH), which would make it absolute, under the current folder.
+if(NOT DEFINED CMAKE_INSTALL_LIBDIR)
+  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Library folder under the prefix")
+endif()
 include(GNUInstallDirs)
 
 # The build tree has the shape of an installed one, so programs run from either.

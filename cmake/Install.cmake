@@ -14,9 +14,6 @@ set_target_properties(dapple PROPERTIES INSTALL_RPATH "$ORIGIN/${library_from_co
 install(TARGETS dapple)
 install(FILES tools/dapple.bash DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions" RENAME dapple)
 
-install(FILES tools/dapple.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
-install(FILES docs/man/dat.conf.5 DESTINATION "${CMAKE_INSTALL_MANDIR}/man5")
-install(FILES docs/man/dapple.7 DESTINATION "${CMAKE_INSTALL_MANDIR}/man7")
 install(DIRECTORY docs examples DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/dapple"
   PATTERN man EXCLUDE PATTERN CMakeLists.txt EXCLUDE PATTERN .clang-tidy EXCLUDE)
 install(FILES README.md DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/dapple" OPTIONAL)
@@ -36,22 +33,3 @@ write_basic_package_version_file(DappleConfigVersion.cmake COMPATIBILITY SameMaj
 install(EXPORT DappleTargets NAMESPACE Dapple:: DESTINATION "${package_dir}")
 install(FILES cmake/DappleConfig.cmake "${PROJECT_BINARY_DIR}/DappleConfigVersion.cmake"
   DESTINATION "${package_dir}")
-
-# The package has a prefix of its own, since Debian's DAPL packages own these file names in /usr.
-set(CPACK_GENERATOR DEB)
-set(CPACK_PACKAGE_NAME dapple)
-set(CPACK_PACKAGE_CONTACT "Dapple")
-set(CPACK_PACKAGING_INSTALL_PREFIX /opt/dapple)
-set(CPACK_STRIP_FILES ON)
-set(CPACK_PRE_BUILD_SCRIPTS "${PROJECT_SOURCE_DIR}/cmake/PackageLinks.cmake")
-set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-set(CPACK_DEBIAN_PACKAGE_SECTION net)
-set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
-  "Runs DAT programs on InfiniBand, RoCE and iWARP, or with no RDMA hardware on
-shared memory and TCP. It installs beside OFA DAPL and leaves it untouched.")
-# Listed by hand, since dpkg-shlibdeps may take our libdat2 for Debian's. These are Debian 12's.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.36), libgcc-s1")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, librdmacm1, ibverbs-providers")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${PROJECT_BINARY_DIR}/conffiles")
-file(WRITE "${PROJECT_BINARY_DIR}/conffiles" "${CPACK_PACKAGING_INSTALL_PREFIX}/etc/dat.conf\n")
-include(CPack)

@@ -13,7 +13,8 @@ endif()
 # Shared with the dapple command, so that it sees dat.conf exactly as the registry does.
 add_library(dat_conf STATIC conf/dat1.cpp conf/locate.cpp conf/parse.cpp conf/text.cpp)
 target_include_directories(dat_conf PUBLIC conf/include)
-target_compile_definitions(dat_conf PRIVATE DAPPLE_CONF_FROM_LIBRARY="${conf_from_library}")
+set_source_files_properties(conf/locate.cpp PROPERTIES
+  COMPILE_DEFINITIONS DAPPLE_CONF_FROM_LIBRARY="${conf_from_library}")
 target_link_libraries(dat_conf PRIVATE base)
 dapple_strict(dat_conf)
 

@@ -20,6 +20,7 @@ set(with_profile "${CMAKE_CURRENT_SOURCE_DIR}/profiles/with-profile" "${CMAKE_LI
 include(vm/GuestTests.cmake)
 
 add_subdirectory(layers)
+add_subdirectory(man)
 add_subdirectory(dat)
 add_subdirectory(cm)
 add_subdirectory(unit)

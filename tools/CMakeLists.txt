@@ -28,8 +28,9 @@ add_executable(dapple
   perf/perf.cpp perf/plan.cpp perf/session.cpp
   check/check.cpp check/connections.cpp check/datagrams.cpp check/session.cpp check/sweep.cpp)
 file(RELATIVE_PATH libraries_from_command "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-target_compile_definitions(dapple PRIVATE
-  DAPPLE_TOOL_VERSION="${PROJECT_VERSION}" DAPPLE_LIBRARIES_FROM_COMMAND="${libraries_from_command}")
+set_source_files_properties(inspect/installation.cpp PROPERTIES
+  COMPILE_DEFINITIONS DAPPLE_LIBRARIES_FROM_COMMAND="${libraries_from_command}")
+target_compile_definitions(dapple PRIVATE DAPPLE_TOOL_VERSION="${PROJECT_VERSION}")
 target_compile_options(dapple PRIVATE ${light_optimisation})
 target_link_libraries(dapple PRIVATE tool_timed_loops dat_conf status Boost::program_options ${CMAKE_DL_LIBS})
 # It runs inside jobs, where LD_LIBRARY_PATH may lead to an application's older libstdc++.
