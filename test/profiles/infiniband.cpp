@@ -26,8 +26,8 @@ constexpr std::uint16_t kRouterLid = 0x99;
 constexpr std::uint16_t kFirstMulticastLid = 0xc000;
 constexpr std::size_t kSubnetAt = 7;  // in a GID
 
-// What a receiver must learn of a datagram travels in the time to live of its IPv4 header.
-constexpr std::size_t kTimeToLiveAt = 28;
+// What a receiver must learn of a datagram travels in the traffic class of its IPv4 header.
+constexpr std::size_t kTrafficClassAt = 21;
 constexpr unsigned kCarriesGrh = 0x40;
 constexpr unsigned kSubnetBits = 0x0f;
 
@@ -222,8 +222,9 @@ class Infiniband final : public Driver {
     if (own == end) return refused("everything while Soft-RoCE has no IPv4 address");
     path.grh.dgid = carrier_of_group(path.grh.dgid, path.dlid).value_or(own->gid);
     path.grh.sgid_index = static_cast<std::uint8_t>(own->gid_index);
-    path.grh.hop_limit =
-        static_cast<std::uint8_t>(0x80 | (path.is_global != 0 ? kCarriesGrh : 0) | subnet_);
+    path.grh.hop_limit = 64;
+    path.grh.traffic_class =
+        static_cast<std::uint8_t>((path.is_global != 0 ? kCarriesGrh : 0) | subnet_);
     path.is_global = 1;
     path.dlid = path.sl = 0;
     return true;
@@ -251,7 +252,7 @@ class Infiniband final : public Driver {
         bytes.push_back(reinterpret_cast<std::uint8_t*>(segment.addr + i));
       }
     }
-    const unsigned note = *bytes.at(kTimeToLiveAt);
+    const unsigned note = *bytes.at(kTrafficClassAt);
     const unsigned subnet = note & kSubnetBits;
     result.slid = subnet == subnet_ ? lid_in(subnet) : kRouterLid;
     // Without a GRH the bytes are undefined.

@@ -6,6 +6,16 @@
 
 namespace dapple::test::profiles {
 
+bool is_atomic(const ibv_send_wr& request) {
+  return request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+         request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+bool has_empty_segment(const ibv_recv_wr& request) {
+  return std::any_of(request.sg_list, request.sg_list + request.num_sge,
+                     [](const ibv_sge& segment) { return segment.length == 0; });
+}
+
 int Model::query_device(ibv_context* context, ibv_device_attr* out) {
   if (const int error = Driver::query_device(context, out)) return error;
   const Specification& ours = specification_;
@@ -95,11 +105,9 @@ int Model::post_send(ibv_qp* qp, ibv_send_wr request) {
   const Specification& ours = specification_;
   std::uint64_t length = 0;
   for (int i = 0; i < request.num_sge; ++i) length += request.sg_list[i].length;
-  const bool atomic =
-      request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
   if (request.num_sge > (request.opcode == IBV_WR_RDMA_READ ? ours.max_sge_rd : ours.max_sge) ||
       ((request.send_flags & IBV_SEND_INLINE) != 0 && length > ours.max_inline) ||
-      (atomic && !ours.atomics)) {
+      (is_atomic(request) && !ours.atomics)) {
     return EINVAL;
   }
   return Driver::post_send(qp, request);

@@ -25,6 +25,9 @@ struct Specification {
   bool atomics = true;
 };
 
+bool is_atomic(const ibv_send_wr& request);
+bool has_empty_segment(const ibv_recv_wr& request);
+
 class Model : public Driver {
  public:
   explicit Model(const Specification& specification) : specification_(specification) {}

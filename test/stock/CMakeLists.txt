@@ -35,6 +35,10 @@ stock_guest_test(rxe-debian-registry --expect 2 --debian-registry ${rxe} "^(dtes
 stock_guest_test(rxe-functional --expect 6 ${rxe} "^functional")
 stock_guest_test(rxe-stock-server --expect 14 --stock server ${rxe} "${stock_serves}")
 stock_guest_test(rxe-stock-client --expect 16 --stock client ${rxe} "${stock_passes}")
+foreach(side server client)
+  dapple_guest_test(NAME stock-infiniband-${side} COMMAND ${with_profile} mlx4,infiniband
+    "${suite}" --expect 2 --stock ${side} ${rxe} "^(dtest-wait|dtestx-rc)")
+endforeach()
 stock_guest_test(siw --expect 30 --no-atomics --host 198.51.100.1 "${libdir}" "siw0 1")
 
 # Stock's rdma_cm provider. Its own races keep most of its programs out of CI: see

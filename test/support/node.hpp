@@ -13,7 +13,8 @@ inline constexpr unsigned kLocalRights =
     DAT_MEM_PRIV_LOCAL_READ_FLAG | DAT_MEM_PRIV_LOCAL_WRITE_FLAG;
 inline constexpr unsigned kTransferEvents = DAT_EVD_DTO_FLAG | DAT_EVD_RMR_BIND_FLAG;
 inline constexpr DAT_COUNT kDepth = 64;
-inline constexpr DAT_COUNT kSegments = 4;
+// An iWARP adapter with four segments leaves three to the consumer.
+inline const auto kSegments = static_cast<DAT_COUNT>(environment_number("DAPPLE_TEST_SEGMENTS", 4));
 inline constexpr int kMaxDomains = 8;
 
 // Makes every adapter name open the adapter under test. Call it first in main.

@@ -144,6 +144,7 @@ BOOST_AUTO_TEST_CASE(each_variable_reaches_its_field_and_has_a_bound) {
   const std::initializer_list<Variable> variables{
       {"DAPL_IB_MTU", 1024, 4096, [](const Settings& s) -> long { return s.mtu.value_or(0); }},
       {"DAPL_IB_SL", 3, 15, [](const Settings& s) -> long { return s.service_level; }},
+      {"DAPL_IB_ROUTER_LID", 9, 0xbfff, [](const Settings& s) -> long { return s.router_lid; }},
       {"DAPL_ACK_TIMER", 0, 31, [](const Settings& s) -> long { return s.ack_timer; }},
       {"DAPL_ACK_RETRY", 2, 7, [](const Settings& s) -> long { return s.ack_retry; }},
       {"DAPL_RNR_TIMER", 4, 31, [](const Settings& s) -> long { return s.rnr_timer; }},

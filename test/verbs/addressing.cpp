@@ -12,7 +12,7 @@
 #include <memory>
 
 #include "support/suite.hpp"
-#include "verbs/diagnostics.hpp"
+#include "verbs/guest.hpp"
 
 namespace dapple::test {
 
@@ -21,39 +21,6 @@ struct InGuest {
 };
 
 BOOST_FIXTURE_TEST_SUITE(addressing, InGuest)
-
-void shell(const std::string& command, Where where = {}) {
-  require(std::system(("set -e; " + command).c_str()) == 0, command, where);
-}
-
-void expect_refusal(const std::string& device, std::initializer_list<const char*> words,
-                    Where where = {}) {
-  const Setting setting("DAPL_DEVICE", device);
-  DAT_EVD_HANDLE async = nullptr;
-  DAT_IA_HANDLE ia = nullptr;
-  DAT_RETURN result = DAT_SUCCESS;
-  const auto text = diagnostics_of([&] { result = dat_ia_open(adapter_name(), 8, &async, &ia); });
-  check(result != DAT_SUCCESS, device + " opened", where);
-  expect_words(text, words, where);
-}
-
-std::unique_ptr<Node> open_node(const std::string& device, Where where = {}) {
-  const Setting setting("DAPL_DEVICE", device);
-  // A name keeps its device for as long as it is open, so each node gets another.
-  char& initial = adapter_name()[0];
-  initial = initial == 'z' ? 'a' : static_cast<char>(initial + 1);
-  return std::make_unique<Node>(where);
-}
-
-std::string attribute(const Node& node, const std::string& name) {
-  const DAT_PROVIDER_ATTR provider = provider_attributes(node.ia);
-  for (int i = 0; i < provider.num_provider_specific_attr; ++i) {
-    if (name == provider.provider_specific_attr[i].name) {
-      return provider.provider_specific_attr[i].value;
-    }
-  }
-  return "absent";
-}
 
 // "DEVICE ADDRESS", and on RoCE " GID".
 std::string identity(const Node& node) {
@@ -70,29 +37,6 @@ std::string identity(const Node& node) {
     result += std::string(" ") + inet_ntop(AF_INET6, &gid, text.data(), text.size());
   }
   return result;
-}
-
-void expect_traffic(Node& left, Node& right, Where where = {}) {
-  const Endpoint a = left.endpoint();
-  const Endpoint b = right.endpoint();
-  join(a, b, right.listen(), where);
-  expect_delivery(left, a, right, b, where);
-  expect_delivery(right, b, left, a, where);
-}
-
-void expect_named_datagram(Node& left, Node& right, Where where = {}) {
-  const Endpoint a = left.endpoint(ud_attributes());
-  const Endpoint b = right.endpoint(ud_attributes());
-  // The header is split, since the sender is read from it.
-  const Buffer inbox = right.buffer(256);
-  ok(b.receive({inbox.segment(0, 10), inbox.segment(64, 24), inbox.segment(128, 128)}, 1), where);
-  ok(a.send_to(a.import_address(b.export_address()), left.buffer(8).all(), 2), where);
-  const Event event = expect_success(b.receives, 1, where);
-  const DAT_IB_ADDR_HANDLE back = b.import_address(a.export_address());
-  DAPPLE_UD_ID expected{};
-  ok(dapple_ud_peer_id(b.handle, &back, &expected), where);
-  const DAPPLE_UD_ID sender = dapple_ud_sender(&event);
-  check(std::memcmp(&sender, &expected, sizeof sender) == 0, "the sender is misnamed", where);
 }
 
 // Opens the device twice, and passes messages between the two.
@@ -273,6 +217,60 @@ BOOST_AUTO_TEST_CASE(roce_and_iwarp_refuse_each_other_and_say_why) {
     expect_event(a.connection, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
   });
   expect_words(text, {"iWARP", "RoCE"});
+}
+
+// Takes an interface's IPv4 address away for a while, which leaves it the link-local one.
+struct Unconfigured {
+  Unconfigured(const std::string& interface, const std::string& address)
+      : words(address + "/24 dev " + interface) {
+    shell("ip address delete " + words);
+  }
+  Unconfigured(const Unconfigured&) = delete;
+  ~Unconfigured() { check(std::system(("ip address add " + words).c_str()) == 0); }
+  std::string words;
+};
+
+BOOST_AUTO_TEST_CASE(auto_passes_over_ports_with_no_address_and_ends_on_the_soft_device) {
+  const auto chosen = [] { return attribute(*open_node("auto"), "DAT_IB_DEVICE_NAME"); };
+  const auto roce_has_gid = [] {
+    return std::system("grep -qs c000:0201 /sys/class/infiniband/rxe0/ports/1/gids/?") == 0;
+  };
+  {
+    const Unconfigured iwarp("iwarp0", "198.51.100.1");
+    check(chosen() == "rxe0");
+  }
+  {
+    const Unconfigured roce("roce0", "192.0.2.1");
+    eventually([&] { return !roce_has_gid(); });
+    check(chosen() == "siw0");
+
+    // Now siw0 fails to open.
+    const Unconfigured iwarp("iwarp0", "198.51.100.1");
+    shell("ip -6 address flush dev iwarp0");
+    expect_words(diagnostics_of([&] { check(chosen() == "soft"); }),
+                 {"rxe0 port 1: it has only a link-local address", "siw0 port 1: the interface"});
+  }
+  eventually(roce_has_gid);
+}
+
+BOOST_AUTO_TEST_CASE(quirks_are_logged_and_can_be_switched) {
+  const Setting verbose("DAPL_DBG_TYPE", "0x23");
+  const auto logged = [](const char* list) {
+    const Setting quirks("DAPL_QUIRKS", list);
+    return diagnostics_of([] { open_node("rxe0 1"); });
+  };
+  const auto has = [](const std::string& text, const char* quirk) {
+    return text.find(std::string("rxe0 has ") + quirk) != std::string::npos;
+  };
+  const std::string usual = logged("siw0:flushes_once");
+  check(has(usual, "ignores_window_bounds") && !has(usual, "flushes_once"), usual);
+  const std::string changed = logged("-ignores_window_bounds,rxe0:flushes_once");
+  check(!has(changed, "ignores_window_bounds") && has(changed, "flushes_once"), changed);
+
+  const Setting misspelt("DAPL_QUIRKS", "-flushes_twice");
+  for (const char* device : {"rxe0 1", "auto"}) {
+    expect_refusal(device, {"DAPL_QUIRKS", "flushes_twice", "inlines_one_segment"});
+  }
 }
 
 const Role kLimitedUser("limited-user", [](const Channel&) {

@@ -2,39 +2,30 @@
 
 #include <dlfcn.h>
 #include <rdma/rdma_cma.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <cstring>
-#include <map>
 #include <mutex>
 #include <utility>
 
+#include "profiles/driver.hpp"
 #include "support/check.hpp"
 
 namespace dapple::test {
 namespace {
 
-struct Watch {
-  int epoll;
-  epoll_event event;
-};
-
 // The adapters' threads come here too.
 struct Shared {
   std::mutex mutex;
-  std::map<int, Watch> watches;
   ibv_qp* queue_pair = nullptr;
   Address listener;
   ibv_context* failed_device = nullptr;
-  std::optional<ibv_event_type> failure;
-  int alarm = -1;
-  std::optional<ibv_async_event> added_event;
-  ibv_qp* unacknowledged = nullptr;
+  bool removed = false;
+  ibv_context* receiving_device = nullptr;
+  std::function<int()> before_receive;
+  ibv_context* refusing_device = nullptr;
+  int refusal = 0;
   std::function<int()> before_connect;
 };
 
@@ -50,7 +41,6 @@ Function* original(const char* name, const char* version) {
 
 std::atomic<bool> pipes_are_broken = false;
 std::atomic<int> sigpipes_raised = 0;
-decltype(ibv_context_ops::post_send) post_before_breaking;
 
 void raise_sigpipe_if_broken() {
   if (!pipes_are_broken) return;
@@ -58,9 +48,57 @@ void raise_sigpipe_if_broken() {
   std::raise(SIGPIPE);
 }
 
-int control_epoll(int epoll, int operation, int descriptor, epoll_event* event) {
-  return static_cast<int>(syscall(SYS_epoll_ctl, epoll, operation, descriptor, event));
-}
+// It lies on top of whatever profiles there are.
+class Faults final : public profiles::Driver {
+ public:
+  ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* request) override {
+    const std::lock_guard guard(shared().mutex);
+    return shared().queue_pair = Driver::create_qp(pd, request);
+  }
+
+  int modify_qp(ibv_qp* qp, ibv_qp_attr* change, int mask) override {
+    if (const std::lock_guard guard(shared().mutex); qp->context == shared().failed_device) {
+      return EIO;
+    }
+    raise_sigpipe_if_broken();
+    return Driver::modify_qp(qp, change, mask);
+  }
+
+  int post_send(ibv_qp* qp, ibv_send_wr request) override {
+    if (const std::lock_guard guard(shared().mutex); qp->context == shared().refusing_device) {
+      shared().refusing_device = nullptr;
+      return shared().refusal;
+    }
+    raise_sigpipe_if_broken();
+    return Driver::post_send(qp, request);
+  }
+
+  int post_recv(ibv_qp* qp, ibv_recv_wr request) override {
+    std::function<int()> action;
+    if (const std::lock_guard guard(shared().mutex); qp->context == shared().receiving_device) {
+      shared().receiving_device = nullptr;
+      action = std::move(shared().before_receive);
+    }
+    const int error = action ? action() : 0;
+    return error != 0 ? error : Driver::post_recv(qp, request);
+  }
+
+  int get_async_event(ibv_context* context, ibv_async_event* out) override {
+    if (const std::lock_guard guard(shared().mutex);
+        context == shared().failed_device && shared().removed) {
+      errno = EIO;
+      return -1;
+    }
+    return Driver::get_async_event(context, out);
+  }
+};
+
+[[maybe_unused]] const bool kFaultsPushed = [] {
+  for (const auto transport : {IBV_TRANSPORT_IB, IBV_TRANSPORT_IWARP}) {
+    profiles::push(transport, *new Faults);
+  }
+  return true;
+}();
 
 }  // namespace
 
@@ -77,31 +115,20 @@ Address newest_listener() {
 }
 
 void before_next_receive(ibv_context& device, std::function<int()> action) {
-  static std::function<int()> pending;
-  static decltype(device.ops.post_recv) post;
-  pending = std::move(action);
-  post = device.ops.post_recv;
-  device.ops.post_recv = [](ibv_qp* queue_pair, ibv_recv_wr* request, ibv_recv_wr** refused) {
-    queue_pair->context->ops.post_recv = post;
-    const int error = std::exchange(pending, nullptr)();
-    return error != 0 ? error : post(queue_pair, request, refused);
-  };
+  const std::lock_guard guard(shared().mutex);
+  shared().receiving_device = &device;
+  shared().before_receive = std::move(action);
 }
 
 void refuse_next_request(ibv_context& device, int error) {
-  static int pending;
-  static decltype(device.ops.post_send) post;
-  pending = error;
-  post = device.ops.post_send;
-  device.ops.post_send = [](ibv_qp* queue_pair, ibv_send_wr*, ibv_send_wr**) {
-    queue_pair->context->ops.post_send = post;
-    return pending;
-  };
+  const std::lock_guard guard(shared().mutex);
+  shared().refusing_device = &device;
+  shared().refusal = error;
 }
 
 void add_async_event(ibv_qp& queue_pair, ibv_event_type type) {
-  const std::lock_guard guard(shared().mutex);
-  shared().added_event = {.element = {.qp = &queue_pair}, .event_type = type};
+  profiles::raise_event(*queue_pair.context, {.element = {.qp = &queue_pair}, .event_type = type},
+                        false);
 }
 
 void before_each_connect(std::function<int()> action) {
@@ -109,37 +136,24 @@ void before_each_connect(std::function<int()> action) {
   shared().before_connect = std::move(action);
 }
 
-BrokenPipes::BrokenPipes(ibv_context& device) : device_(device) {
-  post_before_breaking = device.ops.post_send;
-  device.ops.post_send = [](ibv_qp* queue_pair, ibv_send_wr* request, ibv_send_wr** refused) {
-    raise_sigpipe_if_broken();
-    return post_before_breaking(queue_pair, request, refused);
-  };
-  pipes_are_broken = true;
-}
+BrokenPipes::BrokenPipes() { pipes_are_broken = true; }
 
-BrokenPipes::~BrokenPipes() {
-  pipes_are_broken = false;
-  device_.ops.post_send = post_before_breaking;
-}
+BrokenPipes::~BrokenPipes() { pipes_are_broken = false; }
 
 int BrokenPipes::raised() { return sigpipes_raised; }
 
 DeviceFailure::DeviceFailure(ibv_context& device, std::optional<ibv_event_type> event) {
-  Shared& state = shared();
-  const std::lock_guard guard(state.mutex);
-  state.failed_device = &device;
-  state.failure = event;
-  // To whoever watches the device's events, this looks like one of them.
-  state.alarm = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
-  Watch watch = state.watches.at(device.async_fd);
-  require(control_epoll(watch.epoll, EPOLL_CTL_ADD, state.alarm, &watch.event) == 0);
+  const std::lock_guard guard(shared().mutex);
+  shared().failed_device = &device;
+  shared().removed = !event;
+  // After a removal this only wakes whoever watches the device.
+  profiles::raise_event(device,
+                        {.element = {}, .event_type = event.value_or(IBV_EVENT_DEVICE_FATAL)});
 }
 
 DeviceFailure::~DeviceFailure() {
   const std::lock_guard guard(shared().mutex);
   shared().failed_device = nullptr;
-  close(shared().alarm);
 }
 
 }  // namespace dapple::test
@@ -151,62 +165,6 @@ using dapple::test::shared;
 extern "C" {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-int epoll_ctl(int epoll, int operation, int descriptor, epoll_event* event) noexcept {
-  if (operation == EPOLL_CTL_ADD) {
-    const std::lock_guard guard(shared().mutex);
-    shared().watches[descriptor] = {epoll, *event};
-  }
-  return dapple::test::control_epoll(epoll, operation, descriptor, event);
-}
-
-ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* request) {
-  static auto* const create = original<decltype(ibv_create_qp)>("ibv_create_qp", "IBVERBS_1.1");
-  const std::lock_guard guard(shared().mutex);
-  return shared().queue_pair = create(domain, request);
-}
-
-int ibv_modify_qp(ibv_qp* queue_pair, ibv_qp_attr* change, int mask) {
-  static auto* const modify = original<decltype(ibv_modify_qp)>("ibv_modify_qp", "IBVERBS_1.1");
-  if (const std::lock_guard guard(shared().mutex); queue_pair->context == shared().failed_device) {
-    return EIO;
-  }
-  dapple::test::raise_sigpipe_if_broken();
-  return modify(queue_pair, change, mask);
-}
-
-int ibv_get_async_event(ibv_context* device, ibv_async_event* event) {
-  static auto* const get =
-      original<decltype(ibv_get_async_event)>("ibv_get_async_event", "IBVERBS_1.1");
-  const std::lock_guard guard(shared().mutex);
-  if (auto& added = shared().added_event; added && added->element.qp->context == device) {
-    *event = *added;
-    added.reset();
-    shared().unacknowledged = event->element.qp;
-    return 0;
-  }
-  if (device != shared().failed_device) return get(device, event);
-  eventfd_t count = 0;
-  const bool first = eventfd_read(shared().alarm, &count) == 0;
-  const auto failure = shared().failure;
-  if (first && failure) {
-    *event = {};
-    event->event_type = *failure;
-    return 0;
-  }
-  errno = failure ? EAGAIN : EIO;
-  return -1;
-}
-
-void ibv_ack_async_event(ibv_async_event* event) {
-  static auto* const acknowledge =
-      original<decltype(ibv_ack_async_event)>("ibv_ack_async_event", "IBVERBS_1.1");
-  // A made-up event must not be counted against an object.
-  const std::lock_guard guard(shared().mutex);
-  if (event->element.qp == nullptr) return;
-  if (event->element.qp != shared().unacknowledged) return acknowledge(event);
-  shared().unacknowledged = nullptr;
-}
-
 int rdma_connect(rdma_cm_id* id, rdma_conn_param* request) {
   static auto* const connect = original<decltype(rdma_connect)>("rdma_connect", "RDMACM_1.0");
   std::unique_lock guard(shared().mutex);

@@ -31,14 +31,11 @@ void before_each_connect(std::function<int()> action);
 // in the caller's thread, as Soft-iWARP's do once the peer has closed its socket.
 class BrokenPipes {
  public:
-  explicit BrokenPipes(ibv_context& device);
+  BrokenPipes();
   BrokenPipes(const BrokenPipes&) = delete;
   BrokenPipes& operator=(const BrokenPipes&) = delete;
   ~BrokenPipes();
   [[nodiscard]] static int raised();
-
- private:
-  ibv_context& device_;
 };
 
 // While this lives, the device changes no queue pair's state, and so flushes nothing.

@@ -406,7 +406,7 @@ BOOST_AUTO_TEST_CASE(the_drivers_sigpipe_never_reaches_the_program) {
   static_cast<void>(pair.left.endpoint());
   const auto previous = std::signal(SIGPIPE, [](int /*number*/) { ++delivered; });
   {
-    const BrokenPipes broken(*newest_queue_pair().context);
+    const BrokenPipes broken;
     expect_delivery(pair.left, pair.a, pair.right, pair.b);
     const int by_posts = BrokenPipes::raised();
     ok(pair.a.disconnect());

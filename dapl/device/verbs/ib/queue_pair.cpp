@@ -175,7 +175,7 @@ void IbQueuePair::shut_down() noexcept {
         return receives_flushed() && sends_.in_flight() == 0;
       },
       flush_limit());
-  if (!flushed && !port_.is_dead()) {
+  if (!flushed && !port_.is_dead() && flush_limit().count() != 0) {
     log(Topic::warning, port_.attributes().name, " did not flush queue pair ", hardware()->qp_num,
         " in ", flush_limit().count(), " ms");
   }
