@@ -31,8 +31,8 @@ void EndpointSetup::set_handles(const Adapter& adapter, DAT_EP_PARAM_MASK mask,
     requests = evd(from.request_evd_handle, Evd::kCompletionFlags, DAT_INVALID_HANDLE_EVD_REQUEST);
   }
   if ((mask & DAT_EP_FIELD_CONNECT_EVD_HANDLE) != 0) {
-    events = EventTarget(adapter, from.connect_evd_handle, DAT_EVD_CONNECTION_FLAG,
-                         DAT_INVALID_HANDLE_EVD_CONN);
+    events = EventDestination(adapter, from.connect_evd_handle, DAT_EVD_CONNECTION_FLAG,
+                              DAT_INVALID_HANDLE_EVD_CONN);
   }
 }
 

@@ -63,7 +63,7 @@ struct EndpointSetup {
   Use<ProtectionZone> zone;
   Use<Evd> receives;
   Use<Evd> requests;
-  EventTarget events;
+  EventDestination events;
   Use<Srq> shared_queue;
   Use<XrcDomain> xrc;
   DAT_EP_ATTR attributes{};

@@ -395,16 +395,16 @@ DAT_EVD_PARAM Evd::query() const {
   return result;
 }
 
-EventTarget::EventTarget(const Adapter& adapter, DAT_EVD_HANDLE handle, DAT_EVD_FLAGS flag,
-                         DAT_RETURN_SUBTYPE bad)
+EventDestination::EventDestination(const Adapter& adapter, DAT_EVD_HANDLE handle,
+                                   DAT_EVD_FLAGS flag, DAT_RETURN_SUBTYPE bad)
     : handle_(handle), local_(adapter.find<Evd>(handle)) {
   if (handle == nullptr) return;
   require(kind_of(handle) == Kind::evd && (find_slot(handle)->evd_flags.load() & flag) != 0,
           bad_handle(bad));
 }
 
-void EventTarget::post(Adapter& adapter, const QueuedEvent& queued,
-                       QueuedEvents* spare) const noexcept {
+void EventDestination::post(Adapter& adapter, const QueuedEvent& queued,
+                            QueuedEvents* spare) const noexcept {
   if (local_) {
     local_->post(queued, spare);
   } else if (handle_ != nullptr) {

@@ -168,12 +168,12 @@ class alignas(kCacheLine) Evd final : public Object,
 
 // Where connection or asynchronous events go: nowhere, to an EVD of this adapter, or to one of
 // another adapter, which the thread reaches once it has dropped our lock.
-class EventTarget {
+class EventDestination {
  public:
-  EventTarget() = default;
+  EventDestination() = default;
   // Refuses a handle that is neither null nor an EVD with this flag.
-  EventTarget(const Adapter& adapter, DAT_EVD_HANDLE handle, DAT_EVD_FLAGS flag,
-              DAT_RETURN_SUBTYPE bad);
+  EventDestination(const Adapter& adapter, DAT_EVD_HANDLE handle, DAT_EVD_FLAGS flag,
+                   DAT_RETURN_SUBTYPE bad);
 
   [[nodiscard]] DAT_EVD_HANDLE handle() const noexcept { return handle_; }
   void post(Adapter& adapter, const QueuedEvent& queued, QueuedEvents* spare) const noexcept;

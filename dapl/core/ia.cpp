@@ -43,7 +43,7 @@ void Adapter::start(DAT_COUNT async_length, DAT_EVD_HANDLE& async_handle) {
     require(async_length >= 0, bad_argument(2));
   } else if (!exists_elsewhere) {
     async_events_ =
-        EventTarget(*this, async_handle, DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC);
+        EventDestination(*this, async_handle, DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC);
   }
   device_ = device::open_device(device::read_settings(identity_.instance_data), *this);
   limits_ = &device_->attributes();
@@ -138,7 +138,7 @@ DAT_IA_HANDLE Adapter::consumer_handle() noexcept {
 void Adapter::offer_async_evd(const Evd& evd) {
   if (async_handle() != nullptr || !evd.takes(DAT_EVD_ASYNC_FLAG)) return;
   async_events_ =
-      EventTarget(*this, evd.handle(), DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC);
+      EventDestination(*this, evd.handle(), DAT_EVD_ASYNC_FLAG, DAT_INVALID_HANDLE_EVD_ASYNC);
 }
 
 void Adapter::post_async(DAT_EVENT_NUMBER number, DAT_HANDLE subject, DAT_COUNT reason,

@@ -112,7 +112,7 @@ class Adapter final : public Object, private device::DeviceHost {
   std::uint32_t slow_calls_ = 0;  // for which the device has dropped the control lock
   bool closing_ = false;
   std::array<Owner, static_cast<std::size_t>(Kind::ah)> objects_;
-  EventTarget async_events_;
+  EventDestination async_events_;
 
   // Consumers keep pointers into these.
   std::vector<std::string> attribute_values_;

@@ -45,7 +45,6 @@ class Port final : private Readable, private Task {
   }
 
   [[nodiscard]] const Traits& traits() const { return *location_.traits; }
-  [[nodiscard]] bool is_iwarp() const { return traits().runs_over_tcp; }
   [[nodiscard]] std::uint32_t header_size() const {
     return settings_.rdma_cm ? 0 : traits().header_size;
   }
