@@ -15,7 +15,8 @@ class BnxtRe final : public Model {
                .max_sge = 6,
                .max_sge_rd = 6,
                .max_inline = 96,
-               .max_srq_sge = 6}) {}
+               .max_srq_sge = 6,
+               .multicast = false}) {}
 
   // The flags say that it has them.
   ibv_mw* alloc_mw(ibv_pd* /*pd*/, ibv_mw_type /*type*/) override { return refuse(EOPNOTSUPP); }

@@ -31,6 +31,7 @@ int Model::query_device(ibv_context* context, ibv_device_attr* out) {
   lower(out->max_srq_sge, ours.max_srq_sge);
   if (ours.max_srq_sge == 0) out->max_srq = out->max_srq_wr = 0;
   if (!ours.resizes_srq) out->device_cap_flags &= ~unsigned{IBV_DEVICE_SRQ_RESIZE};
+  if (!ours.multicast) out->max_mcast_grp = 0;
   if (!ours.atomics) out->atomic_cap = IBV_ATOMIC_NONE;
   if (!ours.windows) {
     out->max_mw = 0;

@@ -23,6 +23,7 @@ struct Specification {
   bool resizes_srq = false;
   bool windows = true;
   bool atomics = true;
+  bool multicast = true;
 };
 
 bool is_atomic(const ibv_send_wr& request);
