@@ -38,6 +38,7 @@ foreach(device rxe0 siw0)
   dapple_guest_test(NAME behaviour.rdma-cm.${device}
     ENVIRONMENT "DAPPLE_TEST_ADAPTER=${device} 1 cm=rdma" COMMAND ${program} --run_test=${sample})
 endforeach()
+
 # A sample of what test/profiles/under-each runs in full.
 dapple_guest_test(NAME behaviour.infiniband ENVIRONMENT "DAPPLE_TEST_ADAPTER=rxe0 1"
   COMMAND ${with_profile} hfi1,infiniband ${program} --run_test=datagrams,extensions)

@@ -56,11 +56,15 @@ BOOST_AUTO_TEST_CASE(attributes_describe_the_provider) {
                            DAPPLE_ATTR_INJECT, DAPPLE_ATTR_ALLOCATOR}) {
     check(traits().has(name), name);
   }
+  // Intel's adapters have no atomics, and Marvell's no UD on RoCE.
+  const std::string vendor = traits().adapter.vendor_name;
+  const bool lacks_atomics = traits().iwarp() || vendor == "0x8086";
+  const bool lacks_datagrams = traits().rdma_cm() || (vendor == "0x1077" && !traits().iwarp());
   for (const char* name : {DAT_IB_ATTR_FETCH_AND_ADD, DAT_IB_ATTR_CMP_AND_SWAP}) {
-    check(traits().named.at(name) == (traits().iwarp() ? "FALSE" : "TRUE"), name);
+    check(traits().named.at(name) == (lacks_atomics ? "FALSE" : "TRUE"), name);
   }
   for (const char* name : {DAT_IB_ATTR_UD, DAPPLE_ATTR_UD_SENDER, DAPPLE_ATTR_UD_ADDRESS}) {
-    check(traits().named.at(name) == (traits().rdma_cm() ? "FALSE" : "TRUE"), name);
+    check(traits().named.at(name) == (lacks_datagrams ? "FALSE" : "TRUE"), name);
   }
   for (const char* name : {DAT_IB_ATTR_IMMED_DATA, DAPPLE_ATTR_SEND_IMMED, DAPPLE_ATTR_SEND_WAITS,
                            DAPPLE_ATTR_REMOTE_COMPLETION}) {

@@ -47,7 +47,7 @@ BOOST_AUTO_TEST_CASE(attributes_and_outputs_are_null) {
                    &first.handle));
   const DAT_EP_ATTR defaults = first.query().ep_attr;
   check(defaults.max_request_dtos >= 16 && defaults.max_recv_dtos >= 16);
-  check(defaults.max_request_iov >= 4 && defaults.max_recv_iov >= 4);
+  check(defaults.max_request_iov >= kSegments && defaults.max_recv_iov >= kSegments);
   check(defaults.max_rdma_read_in >= 4 && defaults.max_rdma_read_out >= 4);
   const Endpoint second = node.endpoint(defaults);
   join(first, second, node.listen());

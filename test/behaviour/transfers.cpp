@@ -261,8 +261,9 @@ BOOST_AUTO_TEST_CASE(empty_segments_may_lie_among_long_ones) {
   constexpr std::size_t kHalf = 4 * kKiB;
   Pair pair;
   const Buffer source = pair.left.patterned(2 * kHalf, 1);
-  const Segments pieces{source.segment(0, 0), source.segment(0, kHalf), source.segment(kHalf, 0),
-                        source.segment(kHalf, kHalf)};
+  Segments pieces{source.segment(0, 0), source.segment(0, kHalf), source.segment(kHalf, 0),
+                  source.segment(kHalf, kHalf)};
+  if (kSegments < 4) pieces.erase(pieces.begin());
   const Buffer written = pair.right.buffer(2 * kHalf);
   const Buffer received = pair.right.buffer(2 * kHalf);
   ok(pair.b.receive(received.all(), 1));
