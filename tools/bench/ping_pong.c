@@ -6,10 +6,8 @@
  * Prints half a round trip on the adapter "dapple", in microseconds: the median of many batches. */
 #define _GNU_SOURCE
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -26,6 +24,8 @@
 
 enum { kBatches = 501, kRounds = 200, kDepth = 16, kWaitMicroseconds = 60000000 };
 
+static DAT_IA_HANDLE ia;
+static DAT_EVD_HANDLE events;
 static DAT_EVD_HANDLE transfers;
 static DAT_EP_HANDLE ep;
 static DAT_LMR_TRIPLET outgoing;
@@ -68,9 +68,7 @@ static void poll_for_receive(void) {
 /* The listener writes its qualifier to `channel`, and the other side reads it. */
 static void connect_sides(int listens, int channel) {
   static DAT_UINT64 words[16];
-  DAT_IA_HANDLE ia;
   DAT_EVD_HANDLE async = DAT_HANDLE_NULL;
-  DAT_EVD_HANDLE events;
   DAT_PZ_HANDLE pz;
   DAT_LMR_HANDLE lmr;
   DAT_IA_ATTR adapter;
@@ -125,14 +123,17 @@ int main(int argc, char** argv) {
   if (argc != 3 || pipe(channel) != 0) return fprintf(stderr, "usage: %s CPU CPU\n", argv[0]), 2;
   const pid_t echo = fork();
   if (echo < 0) return perror("fork"), 1;
-  if (echo == 0) prctl(PR_SET_PDEATHSIG, SIGKILL);
   close(channel[echo != 0]);
   pin(argv[1 + (echo == 0)]);
   connect_sides(echo == 0, channel[echo == 0]);
-  while (echo == 0) {
-    poll_for_receive();
-    post_send();
-    post_receive();
+  if (echo == 0) {
+    for (int round = 0; round < kBatches * kRounds; ++round) {
+      poll_for_receive();
+      post_send();
+      post_receive();
+    }
+    await(events, DAT_CONNECTION_EVENT_DISCONNECTED);
+    return dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG) != DAT_SUCCESS;
   }
 
   double times[kBatches];
@@ -145,7 +146,9 @@ int main(int argc, char** argv) {
     }
     times[batch] = (microseconds() - began) / (2 * kRounds);
   }
-  kill(echo, SIGKILL);
+  MUST(dat_ep_disconnect(ep, DAT_CLOSE_GRACEFUL_FLAG));
+  await(events, DAT_CONNECTION_EVENT_DISCONNECTED);
+  MUST(dat_ia_close(ia, DAT_CLOSE_ABRUPT_FLAG));
   waitpid(echo, NULL, 0);
   qsort(times, kBatches, sizeof *times, compare);
   printf("%.4f\n", times[kBatches / 2]);
