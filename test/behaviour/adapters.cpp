@@ -7,6 +7,9 @@
 namespace dapple::test {
 BOOST_AUTO_TEST_SUITE(adapters)
 
+// Such an adapter has neither atomics nor SRQs.
+bool is_intel() { return std::string_view(traits().adapter.vendor_name) == "0x8086"; }
+
 using Counters = std::array<DAT_UINT64, DCNT_IA_ALL_COUNTERS>;
 
 Counters counters_of(DAT_HANDLE handle, int all, bool reset = false) {
@@ -26,10 +29,14 @@ BOOST_AUTO_TEST_CASE(attributes_describe_the_adapter) {
   for (const DAT_COUNT limit :
        {adapter.max_eps, adapter.max_dto_per_ep, adapter.max_rdma_read_per_ep_in,
         adapter.max_rdma_read_per_ep_out, adapter.max_evds, adapter.max_evd_qlen,
-        adapter.max_iov_segments_per_dto, adapter.max_lmrs, adapter.max_pzs, adapter.max_srqs,
-        adapter.max_ep_per_srq, adapter.max_recv_per_srq, adapter.max_iov_segments_per_rdma_read,
-        adapter.max_iov_segments_per_rdma_write, adapter.max_rdma_read_in}) {
+        adapter.max_iov_segments_per_dto, adapter.max_lmrs, adapter.max_pzs,
+        adapter.max_iov_segments_per_rdma_read, adapter.max_iov_segments_per_rdma_write,
+        adapter.max_rdma_read_in}) {
     check(limit > 0);
+  }
+  for (const DAT_COUNT limit :
+       {adapter.max_srqs, adapter.max_ep_per_srq, adapter.max_recv_per_srq}) {
+    equal(limit > 0, !is_intel());
   }
   check(adapter.max_message_size >= 8 * kMiB && adapter.max_rdma_size >= 8 * kMiB);
   equal(adapter.extension_supported,
@@ -47,7 +54,7 @@ BOOST_AUTO_TEST_CASE(attributes_describe_the_provider) {
   equal(provider.iov_ownership_on_return, DAT_IOV_CONSUMER);
   equal(provider.ep_creator, DAT_PSP_CREATES_EP_IFASKED);
   equal(provider.supports_multipath, DAT_FALSE);
-  equal(provider.srq_supported, DAT_TRUE);
+  equal(provider.srq_supported, is_intel() ? DAT_FALSE : DAT_TRUE);
   equal(provider.rdma_write_for_rdma_read_req, DAT_FALSE);
   equal(provider.max_private_data_size, traits().rdma_cm() ? 56 : 256);
   equal(traits().rdma_cm(), adapter_under_test().find("cm=rdma") != std::string::npos);
@@ -56,9 +63,9 @@ BOOST_AUTO_TEST_CASE(attributes_describe_the_provider) {
                            DAPPLE_ATTR_INJECT, DAPPLE_ATTR_ALLOCATOR}) {
     check(traits().has(name), name);
   }
-  // Intel's adapters have no atomics, and Marvell's no UD on RoCE.
+  // Marvell's adapters have no UD on RoCE.
   const std::string vendor = traits().adapter.vendor_name;
-  const bool lacks_atomics = traits().iwarp() || vendor == "0x8086";
+  const bool lacks_atomics = traits().iwarp() || is_intel();
   const bool lacks_datagrams = traits().rdma_cm() || (vendor == "0x1077" && !traits().iwarp());
   for (const char* name : {DAT_IB_ATTR_FETCH_AND_ADD, DAT_IB_ATTR_CMP_AND_SWAP}) {
     check(traits().named.at(name) == (lacks_atomics ? "FALSE" : "TRUE"), name);
@@ -127,7 +134,7 @@ BOOST_AUTO_TEST_CASE(an_open_query_reports_without_opening) {
   ok(dat_ib_close_query(ia));
 }
 
-BOOST_AUTO_TEST_CASE(a_zone_is_freed_only_when_unused) {
+BOOST_AUTO_TEST_CASE(a_zone_is_freed_only_when_unused, *needs(Need::shared_queues)) {
   Node node;
   DAT_PZ_PARAM parameters{};
   ok(dat_pz_query(node.pz, DAT_PZ_FIELD_ALL, &parameters));
@@ -147,7 +154,7 @@ BOOST_AUTO_TEST_CASE(a_zone_is_freed_only_when_unused) {
   ok(dat_pz_free(node.pz));
 }
 
-BOOST_AUTO_TEST_CASE(every_handle_has_a_type_and_a_context) {
+BOOST_AUTO_TEST_CASE(every_handle_has_a_type_and_a_context, *needs(Need::shared_queues)) {
   Node node;
   const Listener listener = node.listen();
   const Endpoint endpoint = node.endpoint();

@@ -194,7 +194,7 @@ BOOST_AUTO_TEST_CASE(null_handles_are_refused) {
   expect_invalid_everywhere(every_call(node), nullptr);
 }
 
-BOOST_AUTO_TEST_CASE(handles_of_the_wrong_kind_are_refused) {
+BOOST_AUTO_TEST_CASE(handles_of_the_wrong_kind_are_refused, *needs(Need::shared_queues)) {
   Node node;
   const std::vector<Call> calls = every_call(node);
   std::vector<Object> objects = some_objects(node);
@@ -206,7 +206,8 @@ BOOST_AUTO_TEST_CASE(handles_of_the_wrong_kind_are_refused) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(freed_handles_are_refused_even_after_new_objects_are_made) {
+BOOST_AUTO_TEST_CASE(freed_handles_are_refused_even_after_new_objects_are_made,
+                     *needs(Need::shared_queues)) {
   Node node;
   const std::vector<Call> calls = every_call(node);
   node.pz = node.zone();
@@ -230,7 +231,7 @@ BOOST_AUTO_TEST_CASE(a_freed_handle_is_used_again_but_only_after_4096_others,
   check(others >= 4096, "it came back after " + std::to_string(others));
 }
 
-BOOST_AUTO_TEST_CASE(handles_of_a_closed_adapter_are_refused) {
+BOOST_AUTO_TEST_CASE(handles_of_a_closed_adapter_are_refused, *needs(Need::shared_queues)) {
   Node node;
   const std::vector<Call> calls = every_call(node);
   Node closed;
@@ -240,14 +241,15 @@ BOOST_AUTO_TEST_CASE(handles_of_a_closed_adapter_are_refused) {
   for (const Object& object : objects) expect_invalid_everywhere(calls, object.handle);
 }
 
-BOOST_AUTO_TEST_CASE(handles_are_refused_after_the_last_adapter_closes) {
+BOOST_AUTO_TEST_CASE(handles_are_refused_after_the_last_adapter_closes,
+                     *needs(Need::shared_queues)) {
   Node node;
   const std::vector<Object> objects = some_objects(node);
   ok(node.close());
   for (const Object& object : objects) fails(object.release(object.handle), DAT_INVALID_HANDLE);
 }
 
-BOOST_AUTO_TEST_CASE(handles_of_another_adapter_are_refused) {
+BOOST_AUTO_TEST_CASE(handles_of_another_adapter_are_refused, *needs(Need::shared_queues)) {
   Node node;
   const Node other;
   const Endpoint evds = node.dispatchers();
@@ -274,7 +276,7 @@ BOOST_AUTO_TEST_CASE(handles_of_another_adapter_are_refused) {
   fails(other.endpoint().accept(listener.next_request()), DAT_INVALID_HANDLE);
 }
 
-BOOST_AUTO_TEST_CASE(frees_in_any_order_succeed_or_say_in_use) {
+BOOST_AUTO_TEST_CASE(frees_in_any_order_succeed_or_say_in_use, *needs(Need::shared_queues)) {
   std::mt19937 random(5);
   for (int round = 0; round < 10; ++round) {
     Node node;

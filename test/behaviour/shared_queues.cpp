@@ -4,7 +4,7 @@
 #include "support/suite.hpp"
 
 namespace dapple::test {
-BOOST_AUTO_TEST_SUITE(shared_queues)
+BOOST_AUTO_TEST_SUITE(shared_queues, *needs(Need::shared_queues))
 
 constexpr std::size_t kSlot = 128;
 

@@ -17,6 +17,8 @@ const char* obstacle_to(Need need) {
   switch (need) {
     case Need::atomics: return unless(traits().atomics(), "the adapter has no atomics");
     case Need::datagrams: return unless(traits().has(DAT_IB_ATTR_UD), "the adapter has no UD");
+    case Need::shared_queues:
+      return unless(traits().adapter.max_srqs > 0, "the adapter has no SRQs");
     case Need::windows:
       return unless(traits().adapter.max_rmrs > 0, "the adapter has no memory windows");
     case Need::xrc: return unless(traits().has(DAPPLE_ATTR_XRC), "the adapter has no XRC");

@@ -14,6 +14,7 @@ enum class Need : std::uint8_t {
   atomics,
   datagrams,
   windows,
+  shared_queues,
   xrc,
   immediate_data,
   waiting_sends,
