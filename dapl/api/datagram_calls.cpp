@@ -116,7 +116,7 @@ DAT_RETURN query_path(DAT_EP_HANDLE ep, va_list arguments) {
   });
 }
 
-// The first reply to a sender is a set-up call too, since it makes an address handle.
+// A reply that has to make an address handle is a set-up call too.
 DAT_RETURN send_all(std::string_view name, DAT_EP_HANDLE ep, std::span<const DAPPLE_UD_SEND> sends,
                     std::size_t& posted) noexcept {
   DAT_RETURN status = fast_call<Endpoint>(ep, [&](Endpoint& endpoint) {

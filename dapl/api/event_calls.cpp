@@ -188,9 +188,11 @@ DAT_RETURN evd_dequeue_many(DAT_EVD_HANDLE evd, va_list arguments) noexcept {
   if (status != kSuccess) return status;
   DAT_COUNT count = 1;
   fast_call<Evd>(evd, [&](Evd& object) {
-    // A dequeue may drop the lock, and the EVD may be freed meanwhile.
-    while (count < capacity && slot_of(evd).kind.load(std::memory_order_relaxed) == Kind::evd &&
-           object.size() != 0 && object.dequeue(events[count]) == kSuccess) {
+    // A dequeue may drop the lock. Meanwhile the EVD may be freed, and its slot given to another.
+    const core::Slot& slot = slot_of(evd);
+    while (count < capacity && slot.kind.load(std::memory_order_relaxed) == Kind::evd &&
+           slot.object == &object && object.size() != 0 &&
+           object.dequeue(events[count]) == kSuccess) {
       ++count;
     }
     return kSuccess;

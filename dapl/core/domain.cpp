@@ -53,13 +53,20 @@ void Domain::unlock() noexcept {
   if (--root_->nesting_ == 0) lock_.unlock();
 }
 
-void Domain::pause() noexcept {
+int Domain::drop() noexcept {
   DAPPLE_ASSERT(all_.control_.is_mine() && is_held());
   const int nesting = std::exchange(root_->nesting_, 0);
   lock_.unlock();
-  std::this_thread::sleep_for(std::chrono::microseconds(20));
+  return nesting;
+}
+
+void Domain::restore(int nesting) noexcept {
   lock_.lock();
   root_->nesting_ = nesting;
+}
+
+void Domain::pause() noexcept {
+  unlocked([] { std::this_thread::sleep_for(std::chrono::microseconds(20)); });
 }
 
 device::CompletionQueue& Domain::discarding_queue() {

@@ -76,6 +76,8 @@ class Domain final : public device::WorkerLock {
 
   static constexpr std::uint32_t kPollsPerAssist = 16;
 
+  [[nodiscard]] int drop() noexcept override;
+  void restore(int nesting) noexcept override;
   bool assist_or_yield() noexcept;
 
   Domains& all_;

@@ -235,9 +235,14 @@ DAT_RETURN UdService::describe(const DAPPLE_UD_SEND& send, device::Request& requ
     const DAT_RETURN status = set_destination(request, send.ah);
     if (status != kSuccess) return status;
   } else {
-    request.destination = replies_.find(to_sender_id(*send.sender));
-    request.remote_key = send.sender->qpn;
-    if (request.destination == nullptr) return kReplyUnprepared;
+    const device::SenderId sender = to_sender_id(*send.sender);
+    request.destination = replies_.find(sender);
+    request.remote_key = sender.qpn;
+    if (request.destination == nullptr) {
+      const auto& own = endpoint_.queue_pair_;
+      if (!own || !own->answers_without_handle(sender)) return kReplyUnprepared;
+      device::set_addressee(request, sender);
+    }
   }
   return check(request, payload);
 }

@@ -17,6 +17,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 #include <string>
@@ -184,6 +185,21 @@ struct Request {
   AddressHandle* destination;  // UD only; it may be destroyed as soon as the post returns
 };
 
+// A reply that needs no handle has no destination. Its addressee is in the atomics' fields.
+inline void set_addressee(Request& reply, const SenderId& sender) {
+  reply.destination = nullptr;
+  reply.remote_key = sender.qpn;
+  std::memcpy(&reply.operand, sender.node.data(), sizeof reply.operand);
+  std::memcpy(&reply.swap, &sender.node[sizeof reply.operand], sizeof reply.swap);
+}
+
+inline SenderId addressee_of(const Request& reply) {
+  SenderId sender{{}, reply.remote_key};
+  std::memcpy(sender.node.data(), &reply.operand, sizeof reply.operand);
+  std::memcpy(&sender.node[sizeof reply.operand], &reply.swap, sizeof reply.swap);
+  return sender;
+}
+
 inline Request plain_send(const Segment& source, std::uint64_t cookie, std::uint32_t flags) {
   return {Opcode::send, flags, &source, 1, source.segment_length, cookie, 0, 0, 0, 0, 0, nullptr};
 }
@@ -274,6 +290,11 @@ class alignas(kCacheLine) QueuePair : public cm::QueuePair {
   //
   // Posts in order until one fails, and gives that one's error. The default calls post().
   virtual DAT_RETURN post_batch(std::span<const Request> requests, std::size_t& posted) noexcept;
+  // If so, post_batch takes a reply from set_addressee, until the worker is next polled or
+  // unlocked.
+  [[nodiscard]] virtual bool answers_without_handle(const SenderId& /*sender*/) const noexcept {
+    return false;
+  }
   // Throws DAT_INVALID_ADDRESS for a sender that it has not heard from, or has forgotten.
   virtual FoundAddress address_of_sender(const SenderId& sender);
   // Core has checked that the group is an IP multicast address, and given it a port. join throws
@@ -417,8 +438,18 @@ class WorkerLock {
   // For assertions.
   [[nodiscard]] virtual bool is_held() const noexcept = 0;
 
+  // Lets the data path run during something slow, however often the caller has taken this lock.
+  template <typename Slow>
+  decltype(auto) unlocked(Slow slow) {
+    const auto retake = [nesting = drop()](WorkerLock* lock) { lock->restore(nesting); };
+    const std::unique_ptr<WorkerLock, decltype(retake)> guard(this, retake);
+    return slow();
+  }
+
  protected:
   ~WorkerLock() = default;
+  [[nodiscard]] virtual int drop() noexcept = 0;
+  virtual void restore(int nesting) noexcept = 0;
 };
 
 // What Worker::service did that bears on who should do it next time.

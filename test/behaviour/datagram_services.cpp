@@ -1,5 +1,6 @@
 // Replies, groups, batches and counts of loss, on every device that has them.
 #include <deque>
+#include <map>
 
 #include "support/datagrams.hpp"
 #include "support/skips.hpp"
@@ -79,6 +80,32 @@ BOOST_AUTO_TEST_CASE(a_reply_to_nobody_fails_and_gives_no_event, *with_replies()
   expect_quiet(server.endpoint.requests);
 }
 
+// The soft device has 32 numbers for each place, so some must come back, and each with a new key.
+BOOST_AUTO_TEST_CASE(a_client_that_has_an_earlier_ones_number_is_answered, *with_replies()) {
+  const Station server;
+  const Station clients(0);
+  const DAT_IB_ADDR_HANDLE to_server = clients.handle_of(server);
+  std::map<DAT_UINT32, DAT_IB_ADDR_HANDLE> kept;
+  for (std::uint64_t i = 0; i < 33; ++i) {
+    const Endpoint client = clients.node.sibling(clients.endpoint, ud_attributes(2));
+    ok(client.send_to(to_server, {clients.segment(i)}, i));
+    expect_success(client.requests, i);
+    const DAPPLE_UD_ID sender = server.expect(i).sender;
+    const auto [handle, is_new] = kept.try_emplace(sender.qpn);
+    if (is_new) ok(dapple_ud_sender_address(server.endpoint.handle, &sender, &handle->second));
+    for (const bool by_handle : {false, true}) {
+      ok(client.receive(clients.inbox.part(0, Station::kSlot), i));
+      if (by_handle) {
+        server.send(handle->second, i);
+      } else {
+        ok(server.reply(sender, i));
+      }
+      expect_success(client.receives, i);
+    }
+    ok(dat_ep_free(client.handle));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(more_clients_than_kept_handles_are_all_answered, *with_replies()) {
   const Station server;
   const Station clients(0);
@@ -90,8 +117,8 @@ BOOST_AUTO_TEST_CASE(more_clients_than_kept_handles_are_all_answered, *with_repl
     expect_success(client.requests, i);
     heard.emplace_back(client, server.expect(i).sender);
   }
-  // The first ones come round again after their handles have gone.
-  for (std::uint64_t i = 0; i < heard.size() + 8; ++i) {
+  // They come round again, some after their handles have gone.
+  for (std::uint64_t i = 0; i < 2 * heard.size(); ++i) {
     const auto& [client, sender] = heard[i % heard.size()];
     ok(client.receive(clients.inbox.part(0, Station::kSlot), i));
     ok(server.reply(sender, i));

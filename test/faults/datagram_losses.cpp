@@ -69,6 +69,20 @@ BOOST_AUTO_TEST_CASE(replies_follow_a_sender_whose_port_changes) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(replies_over_udp_keep_nothing, *needs(Need::plain_build)) {
+  const Station server;
+  const UdpClient client(server.endpoint);
+  const auto serve = [&](std::uint32_t qpn) {
+    client.send(client.datagram(qpn, 1));
+    ok(server.reply(server.expect(1).sender, 2));
+    equal(client.receive(qpn), 2);
+  };
+  serve(1);
+  const std::size_t heap = heap_bytes();
+  for (std::uint32_t qpn = 2; qpn < 300; ++qpn) serve(qpn);
+  check(heap_bytes() < heap + 32 * kKiB, "the replies made handles");
+}
+
 BOOST_AUTO_TEST_CASE(strangers_cost_a_bounded_amount, *needs(Need::plain_build)) {
   const Station server;
   const UdpClient client(server.endpoint);
@@ -147,6 +161,23 @@ BOOST_AUTO_TEST_CASE(sends_to_a_dead_peer_are_counted_and_harm_no_other) {
     return drops_of(sender.endpoint).unreachable >= 10;
   });
   equal(drops_of(sender.endpoint).send_error, 0);
+}
+
+BOOST_AUTO_TEST_CASE(once_a_death_is_known_every_send_is_counted) {
+  Peer peer(kDeafReceiver);
+  const Station sender;
+  const DAT_IB_ADDR_HANDLE to_dead = sender.endpoint.import_address(peer.hear<DAPPLE_UD_ADDRESS>());
+  peer.kill();
+  // An empty send takes the slow path. Few are made, so that the inbox still has room afterwards.
+  eventually([&] {
+    check(!wait_for(sender.endpoint.receives, 20ms));
+    ok(sender.endpoint.send_to(to_dead, {}, 1));
+    expect_success(sender.endpoint.requests, 1);
+    return drops_of(sender.endpoint).unreachable != 0;
+  });
+  const std::uint64_t before = drops_of(sender.endpoint).unreachable;
+  for (std::uint64_t i = 0; i < 10; ++i) sender.send(to_dead, i);
+  eventually([&] { return drops_of(sender.endpoint).unreachable >= before + 10; });
 }
 
 // Each refusal fails the socket's next send, whoever that is for.

@@ -121,6 +121,41 @@ BOOST_AUTO_TEST_CASE(a_group_reaches_members_on_three_hosts) { publish_across_ho
 
 BOOST_AUTO_TEST_CASE(so_does_one_of_ipv6) { publish_across_hosts(true); }
 
+BOOST_AUTO_TEST_CASE(members_beside_a_publisher_get_one_copy_when_its_interface_is_full) {
+  for (const bool v6 : {false, true}) {
+    const GroupAddress group(v6 ? "ff15::1234" : "239.1.2.3");
+    Lan lan(1);
+    const Station& publisher = lan.station(1, v6);
+    const Station& member = lan.station(1, v6);
+    member.join(group);
+    const DAT_IB_ADDR_HANDLE to_group = publisher.handle_of(group);
+    await_link(publisher, to_group, {&member});
+    shell("tc qdisc add dev wire root tbf rate 1mbit burst 4000 limit 1");
+    const std::uint64_t before = drops_of(publisher.endpoint).send_error;
+    eventually([&] {
+      publisher.send(to_group, 2);
+      member.expect(2);
+      return drops_of(publisher.endpoint).send_error != before;
+    });
+
+    // In a batch, each follows a datagram that leaves.
+    const Station& neighbour = lan.station(1, v6);
+    const std::array handles{publisher.handle_of(neighbour), to_group};
+    std::array<DAT_LMR_TRIPLET, 20> sources{};
+    std::vector<DAPPLE_UD_SEND> sends;
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      sources[i] = publisher.segment(10 + i);
+      sends.push_back(
+          {&sources[i], 1, DAT_COMPLETION_SUPPRESS_FLAG, &handles[i % 2], nullptr, nullptr, {}});
+    }
+    ok(dapple_ud_post_sends(publisher.endpoint.handle, sends.data(), sources.size(), nullptr));
+    for (std::size_t i = 0; i < sources.size(); ++i)
+      (i % 2 == 0 ? neighbour : member).expect(10 + i);
+    expect_quiet(member.endpoint.receives);
+    equal(drops_of(publisher.endpoint).send_error, before + 1 + sources.size() / 2);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_missing_route_is_counted_each_time_and_logged_once) {
   Lan lan(2);
   const Station& receiver = lan.station(2);

@@ -1,4 +1,4 @@
-// A plain UDP socket that speaks the documented format to one of the test's own soft endpoints.
+// A plain UDP socket that speaks the documented format to one of the test's own endpoints.
 #pragma once
 
 #include <arpa/inet.h>
@@ -23,8 +23,10 @@ class UdpClient {
   static constexpr std::uint32_t kKey = 0x5eed;
 
   explicit UdpClient(const Endpoint& server, const char* host = "127.0.0.1")
+      : UdpClient(server, host, udp_port_of(server)) {}
+  UdpClient(const Endpoint& server, const char* host, std::uint16_t port)
       : server_(server.export_address()) {
-    sockaddr_in address{AF_INET, htons(udp_port_of(server)), {}, {}};
+    sockaddr_in address{AF_INET, htons(port), {}, {}};
     require(inet_pton(AF_INET, host, &address.sin_addr) == 1);
     require(connect(socket_, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0);
   }

@@ -3,6 +3,7 @@ dapple_test_program(soft_tests rig.cpp advisor_test.cpp channel_test.cpp credits
                     progress_test.cpp rejection_test.cpp ring_test.cpp share_test.cpp xrc_test.cpp)
 target_link_libraries(soft_tests PRIVATE core device_soft dat2)
 target_link_options(soft_tests PRIVATE "LINKER:--wrap=poll"
+                    "LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv"
                     "LINKER:--wrap=process_vm_readv,--wrap=process_vm_writev")
 add_test(NAME soft COMMAND soft_tests)
 set_tests_properties(soft PROPERTIES LABELS sanitize TIMEOUT 300)

@@ -1,3 +1,4 @@
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -5,6 +6,7 @@
 #include <boost/test/unit_test.hpp>
 #include <set>
 
+#include "core/reply_cache.hpp"
 #include "device/soft/shm/inbox.hpp"
 #include "device/soft/shm/segment.hpp"
 #include "device/soft/ud/burst.hpp"
@@ -12,6 +14,15 @@
 
 using namespace rig;
 namespace cm = dapple::cm;
+
+namespace {
+thread_local std::optional<soft::Clock::time_point> stopped_clock;
+}  // namespace
+
+// The linker sends calls of steady_clock::now here.
+soft::Clock::time_point real_now() asm("__real__ZNSt6chrono3_V212steady_clock3nowEv");
+soft::Clock::time_point wrapped_now() asm("__wrap__ZNSt6chrono3_V212steady_clock3nowEv");
+soft::Clock::time_point wrapped_now() { return stopped_clock ? *stopped_clock : real_now(); }
 
 namespace {
 
@@ -171,6 +182,43 @@ BOOST_AUTO_TEST_CASE(only_the_later_posts_of_a_burst_are_held) {
     ++polls;
     BOOST_TEST(post(1, 1us) == "-");
   }
+}
+
+BOOST_AUTO_TEST_CASE(the_timer_sends_what_a_burst_left_behind) {
+  constexpr std::size_t kCount = 6;
+  Host host(true);
+  const Pair pair(host, cm::QpType::ud);
+  const auto handle = pair->create_address_handle(info, address);
+  stopped_clock = soft::Clock::now();
+  for (std::size_t i = 0; i < kCount; ++i) {
+    pair.post(Opcode::send, host.segment(0, 1), {0, 0, info.qpn},
+              static_cast<AddressHandle*>(handle.get()));
+  }
+  stopped_clock.reset();
+  BOOST_REQUIRE(host.completions.all.size() == soft::BurstDetector::kShortestBurst - 1);
+  BOOST_TEST(poll_until({}, [&] {
+    pollfd timer{host.worker->control_descriptor(), POLLIN, 0};
+    if (::poll(&timer, 1, 1) == 1) host.worker->service_control();
+    return host.completions.all.size() == kCount;
+  }));
+}
+
+BOOST_AUTO_TEST_CASE(most_of_slightly_too_many_clients_keep_their_handles) {
+  struct Handle final : AddressHandle {
+    [[nodiscard]] cm::Gid node() const override { return {}; }
+  };
+  constexpr std::uint32_t kClients = dapple::core::ReplyCache::kCapacity + 1;
+  dapple::core::ReplyCache cache;
+  std::uint32_t made = 0;
+  for (std::uint32_t turn = 0; turn < 10 * kClients; ++turn) {
+    const SenderId client{{}, turn % kClients};
+    if (cache.find(client) != nullptr) continue;
+    cache.add(client, std::make_unique<Handle>());
+    BOOST_REQUIRE(cache.find(client) != nullptr);
+    ++made;
+  }
+  BOOST_TEST(made > kClients);
+  BOOST_TEST(made < 2 * kClients);
 }
 
 BOOST_AUTO_TEST_CASE(keys_follow_no_pattern_and_do_not_come_back) {

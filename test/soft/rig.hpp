@@ -58,6 +58,8 @@ class NoLocks final : public DeviceHost, public WorkerLock {
   void retake_control_lock() noexcept override {}
   void lock() noexcept override {}
   void unlock() noexcept override {}
+  [[nodiscard]] int drop() noexcept override { return 0; }
+  void restore(int /*nesting*/) noexcept override {}
   [[nodiscard]] bool is_held() const noexcept override { return true; }
 };
 

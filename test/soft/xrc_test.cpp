@@ -2,9 +2,12 @@
 #include <sys/socket.h>
 
 #include <boost/test/unit_test.hpp>
+#include <cstring>
+#include <string_view>
 
 #include "device/soft/receive_queue.hpp"
 #include "device/soft/shm/address.hpp"
+#include "device/soft/shm/ring.hpp"
 #include "soft/rig.hpp"
 
 using namespace rig;
@@ -55,6 +58,20 @@ struct XrcPeer {
   }
   [[nodiscard]] std::uint32_t unreserved(std::size_t queue) const {
     return static_cast<const soft::ReceiveQueue&>(*xrc.queues[queue]).available();
+  }
+  // As `dapple status` reads it.
+  [[nodiscard]] bool lacks_receive() const {
+    using dapple::status::Probes;
+    Probes probes;
+    pair->add_probes(probes);
+    Probes::Vectors vectors;
+    Probes::Sample sample{};
+    std::byte* next = sample.data();
+    for (const iovec& word : probes.locate(vectors)) {
+      std::memcpy(next, word.iov_base, word.iov_len);
+      next += word.iov_len;
+    }
+    return probes.evaluate(sample)[dapple::status::Figure::lacks_receive].value_or(0) != 0;
   }
   [[nodiscard]] bool breaks() {
     return poll_until({&host}, [&] { return pair.down_orderly.has_value(); }) &&
@@ -117,8 +134,10 @@ BOOST_FIXTURE_TEST_CASE(a_wait_for_credit_ends_when_its_queue_is_freed, XrcPeer)
   using enum soft::FrameType;
   ask_for({second});
   BOOST_TEST(hear(credit).empty());
+  BOOST_TEST(lacks_receive());
   xrc.queues[1].reset();
   BOOST_TEST((hear(credit) == Numbers{1}));
+  BOOST_TEST(!lacks_receive());
   send_to(second);
   BOOST_TEST((hear(error) == Numbers{DAT_DTO_ERR_REMOTE_RESPONDER}));
 }
@@ -142,6 +161,43 @@ BOOST_AUTO_TEST_CASE(the_frames_of_rc_and_xrc_do_not_mix) {
   XrcPeer greedy;
   greedy.ask_for(XrcPeer::Numbers(soft::kMaxCredits + 1, greedy.first));
   BOOST_TEST(greedy.breaks());
+}
+
+BOOST_AUTO_TEST_CASE(a_send_in_the_ring_must_name_its_queue_too) {
+  constexpr std::string_view kMark = "marker";
+  Host near;
+  Host far;
+  const XrcQueues near_queues(near);
+  const XrcQueues far_queues(far);
+  Pair target(near, dapple::cm::QpType::xrc, nullptr, near_queues.domain.get());
+  Pair source(far, dapple::cm::QpType::xrc, nullptr, far_queues.domain.get());
+  const soft::Channel channel = *connect(target, source);
+  const Segment buffer = near.segment(0, 64);
+  for (int i = 0; i < 2; ++i) near_queues.queues[0]->post_receive(&buffer, 1, 0);
+  const auto send = [&](std::uint32_t length) {
+    const Segment bytes = far.segment(0, length);
+    Request request = plain_send(bytes, 0, 0);
+    request.remote_key = near_queues.numbers[0];
+    BOOST_REQUIRE(source->post(request) == DAT_SUCCESS);
+  };
+  send(1);
+  BOOST_REQUIRE(poll_until({&near, &far}, [&] { return !far.completions.all.empty(); }));
+
+  std::memcpy(far.data(), kMark.data(), kMark.size());
+  send(kMark.size());
+  const std::size_t place =
+      std::string_view(reinterpret_cast<char*>(channel.outbound()), soft::Ring::kQuietSize)
+          .find(kMark);
+  BOOST_REQUIRE(place != std::string_view::npos);
+  // The queue's number becomes a part of the payload.
+  auto& header = *reinterpret_cast<soft::Header*>(channel.outbound() + place -
+                                                  sizeof(soft::Little32) - sizeof(soft::Header));
+  BOOST_REQUIRE(header.has(soft::Header::kXrc));
+  header.flags ^= soft::Header::kXrc;
+  header.length += sizeof(soft::Little32);
+  BOOST_REQUIRE(
+      poll_until({&near}, [&] { return target.down_orderly || near.completions.all.size() > 1; }));
+  BOOST_TEST(near.completions.all.size() == 1U);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

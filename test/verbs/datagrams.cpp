@@ -5,12 +5,15 @@
 #include <boost/endian/conversion.hpp>
 #include <cstring>
 #include <fstream>
+#include <future>
 #include <iterator>
 
+#include "faults/udp_client.hpp"
 #include "support/datagrams.hpp"
 #include "support/skips.hpp"
 #include "support/suite.hpp"
 #include "verbs/diagnostics.hpp"
+#include "verbs/driver.hpp"
 
 namespace dapple::test {
 BOOST_AUTO_TEST_SUITE(adapter_datagrams)
@@ -98,6 +101,49 @@ BOOST_FIXTURE_TEST_CASE(any_endpoint_of_the_adapter_can_answer_a_sender, Hosts) 
   check(holds(inbox.bytes(kHeader, 20), 2));
   sender.qpn ^= 0x1000;
   fails(reply(), DAT_INVALID_ADDRESS);
+}
+
+BOOST_AUTO_TEST_CASE(the_data_path_runs_while_a_handle_is_made_or_a_group_joined,
+                     *skip_unless([] { return !traits().iwarp(); }, "UDP waits for neither")) {
+  const Station server;
+  const Station client;
+  client.send(client.handle_of(server), 1);
+  const DAPPLE_UD_ID sender = server.expect(1).sender;
+  const GroupAddress group("239.255.7.5");
+  const auto polls_during = [&](const std::function<void()>& call) {
+    std::future<void> poll;
+    bool polled = false;
+    before_next_path([&] {
+      poll = std::async(std::launch::async, [&] {
+        DAT_EVENT event;
+        dat_evd_dequeue(server.endpoint.receives, &event);
+      });
+      polled = poll.wait_for(kPatience) == std::future_status::ready;
+      return 0;
+    });
+    call();
+    return polled;
+  };
+  check(polls_during([&] { ok(server.reply(sender, 2)); }));
+  check(polls_during([&] { static_cast<void>(server.handle_of(client)); }));
+  check(polls_during([&] { static_cast<void>(server.handle_of(group)); }));
+  check(polls_during([&] { server.join(group); }));
+  client.expect(2);
+}
+
+BOOST_AUTO_TEST_CASE(a_silent_host_is_not_waited_for_again_at_once, *on("roce")) {
+  const Station server;
+  const Station client;
+  client.send(client.handle_of(server), 1);
+  const DAPPLE_UD_ID sender = server.expect(1).sender;
+  // Other failures cost no time, and are not held against the host.
+  before_next_path([] { return ENOMEM; });
+  fails(server.reply(sender, 2), DAT_INSUFFICIENT_RESOURCES);
+  const auto start = std::chrono::steady_clock::now();
+  before_next_path([] { return ETIMEDOUT; });
+  fails(server.reply(sender, 2), DAT_INVALID_ADDRESS);
+  const DAT_RETURN again = server.reply(sender, 2);
+  if (std::chrono::steady_clock::now() - start < 10s) fails(again, DAT_INVALID_ADDRESS);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_group_reaches_its_members_and_no_others, Hosts) {
@@ -242,6 +288,26 @@ BOOST_FIXTURE_TEST_CASE(the_payload_follows_the_peer_and_the_route, Hosts) {
 }
 
 BOOST_AUTO_TEST_SUITE(by_udp, *on("iwarp"))
+
+BOOST_AUTO_TEST_CASE(replies_and_kept_senders_follow_a_change_of_port) {
+  const Station server;
+  const DAPPLE_UD_ADDRESS address = server.endpoint.export_address();
+  std::array<char, INET_ADDRSTRLEN> host{};
+  require(inet_ntop(AF_INET, &address.bytes[48], host.data(), host.size()) != nullptr);
+  const std::uint16_t port = boost::endian::load_big_u16(&address.bytes[68]);
+  const std::array<UdpClient, 2> clients{UdpClient(server.endpoint, host.data(), port),
+                                         UdpClient(server.endpoint, host.data(), port)};
+  DAT_IB_ADDR_HANDLE kept{};
+  for (const UdpClient& client : clients) {
+    client.send(client.datagram(1, 10));
+    const DAPPLE_UD_ID sender = server.expect(10).sender;
+    if (kept.ah == nullptr) ok(dapple_ud_sender_address(server.endpoint.handle, &sender, &kept));
+    ok(server.reply(sender, 11));
+    equal(client.receive(1), 11);
+    server.send(kept, 12);
+    equal(client.receive(1), 12);
+  }
+}
 
 BOOST_FIXTURE_TEST_CASE(datagrams_land_while_the_consumer_makes_no_call, Hosts) {
   for (std::size_t slot = 0; slot < 3; ++slot) {

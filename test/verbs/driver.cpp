@@ -27,6 +27,7 @@ struct Shared {
   ibv_context* refusing_device = nullptr;
   int refusal = 0;
   std::function<int()> before_connect;
+  std::function<int()> before_path;
 };
 
 Shared& shared() {
@@ -46,6 +47,13 @@ void raise_sigpipe_if_broken() {
   if (!pipes_are_broken) return;
   ++sigpipes_raised;
   std::raise(SIGPIPE);
+}
+
+int run_before_path() {
+  std::unique_lock guard(shared().mutex);
+  const std::function<int()> action = std::exchange(shared().before_path, nullptr);
+  guard.unlock();
+  return action ? action() : 0;
 }
 
 // It lies on top of whatever profiles there are.
@@ -81,6 +89,16 @@ class Faults final : public profiles::Driver {
     }
     const int error = action ? action() : 0;
     return error != 0 ? error : Driver::post_recv(qp, request);
+  }
+
+  ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* path) override {
+    const int error = run_before_path();
+    return error != 0 ? profiles::refuse(error) : Driver::create_ah(pd, path);
+  }
+
+  int attach_mcast(ibv_qp* qp, const ibv_gid* group, uint16_t lid) override {
+    const int error = run_before_path();
+    return error != 0 ? error : Driver::attach_mcast(qp, group, lid);
   }
 
   int get_async_event(ibv_context* context, ibv_async_event* out) override {
@@ -124,6 +142,11 @@ void refuse_next_request(ibv_context& device, int error) {
   const std::lock_guard guard(shared().mutex);
   shared().refusing_device = &device;
   shared().refusal = error;
+}
+
+void before_next_path(std::function<int()> action) {
+  const std::lock_guard guard(shared().mutex);
+  shared().before_path = std::move(action);
 }
 
 void add_async_event(ibv_qp& queue_pair, ibv_event_type type) {

@@ -21,6 +21,8 @@ Address newest_listener();
 // If it gives an errno, the driver refuses the post with it.
 void before_next_receive(ibv_context& device, std::function<int()> action);
 void refuse_next_request(ibv_context& device, int error);
+// The same, for the next ibv_create_ah or ibv_attach_mcast on any device.
+void before_next_path(std::function<int()> action);
 
 // The queue pair gets this event when its adapter next reads events for a reason of its own.
 void add_async_event(ibv_qp& queue_pair, ibv_event_type type);

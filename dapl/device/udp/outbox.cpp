@@ -30,6 +30,24 @@ void choose_source(msghdr& message, const Address& local) {
   }
 }
 
+// Whether a send that fails so may have been stopped, before it began, by ICMP's word on an earlier
+// one.
+bool may_be_from_icmp(int error) {
+  switch (error) {
+    case ECONNREFUSED:
+    case EHOSTUNREACH:
+    case ENETUNREACH:
+    case EHOSTDOWN:
+    case ENONET:
+    case EACCES:
+    case EMSGSIZE:
+    case EPROTO:
+    case ENOPROTOOPT:
+    case EOPNOTSUPP: return true;
+    default: return false;
+  }
+}
+
 }  // namespace
 
 Outbox::Outbox(Socket& socket, std::uint32_t qpn, SendLosses& losses)
@@ -88,6 +106,9 @@ std::size_t Outbox::send() noexcept {
   std::size_t count = 0;
   for (std::size_t next = first_; next < count_; ++count) {
     Entry& entry = entries_[next];
+    // Members on this host have their copy even if the interface then refuses the packet. So it can
+    // be sent again only if its error is known, and the kernel reports only the first message's.
+    if (count != 0 && is_multicast(entry.route.peer)) break;
     const std::size_t length = run_length(next);
     vectors[count] = {&bytes_[entry.offset], length * entry.size};
     msghdr& message = messages[count].msg_hdr;
@@ -118,12 +139,14 @@ std::size_t Outbox::flush() noexcept {
     const int error = errno;
     if (error == EAGAIN || error == EINTR) return first_ - start;
     // ICMP's word on an earlier datagram fails the next send, whoever that is for.
-    if (socket_.read_errors()) {
-      if (tries == kMostTries) return first_ - start;
-      continue;
+    if (may_be_from_icmp(error)) {
+      if (socket_.read_errors()) {
+        if (tries == kMostTries) return first_ - start;
+        continue;
+      }
+      // It does so even if there was no room to queue the report.
+      if (tries == 1) continue;
     }
-    // It does so even if there was no room to queue the report.
-    if (tries == 1) continue;
     tries = 0;
     const std::size_t length = run_length(first_);
     if (length > 1 && (error == EINVAL || error == EMSGSIZE || error == EIO)) {

@@ -28,13 +28,12 @@ class RecentSenders {
 
   // The sender's value, new if need be, which lasts until the next call. It allocates nothing.
   Value& note(const SenderId& id) noexcept {
-    // The compiler inlines this comparison, and not the operator's.
-    static_assert(std::has_unique_object_representations_v<SenderId>);
-    if (last_ == nullptr || std::memcmp(&last_->id, &id, sizeof id) != 0) last_ = &note_another(id);
+    if (!is_last(id)) last_ = &note_another(id);
     return last_->value;
   }
 
   [[nodiscard]] const Value* find(const SenderId& id) const noexcept {
+    if (is_last(id)) return &last_->value;
     const std::size_t hash = hash_(id);
     for (const Generation* generation : {&generations_[young_], &generations_[1 - young_]}) {
       const std::uint16_t number = generation->numbers[generation->place_of(id, hash)];
@@ -69,6 +68,12 @@ class RecentSenders {
     std::vector<Entry> entries;
     std::array<std::uint16_t, kPlaces> numbers{};  // of entries, from 1
   };
+
+  [[nodiscard, gnu::always_inline]] bool is_last(const SenderId& id) const noexcept {
+    // The compiler inlines this comparison, and not the operator's.
+    static_assert(std::has_unique_object_representations_v<SenderId>);
+    return last_ != nullptr && std::memcmp(&last_->id, &id, sizeof id) == 0;
+  }
 
   [[gnu::noinline]] Entry& note_another(const SenderId& id) noexcept {
     const std::size_t hash = hash_(id);

@@ -31,6 +31,7 @@ void Link::select_queue(XrcQueue* queue) noexcept {
   // Between frames, only a send that was asked for again holds a receive.
   if (responder_.holds_receive()) return fail(Fault::protocol("the peer redirected a send"));
   ReceiveWaiter::unlink();
+  *lacks_receive_ = 0;
   responder_.select(queue);
 }
 
@@ -45,7 +46,8 @@ void Link::grant_xrc_credits() noexcept {
       credits.reserve(queue);
     } else if (count == 0) {
       select_queue(queue);
-      return queue->wait(*this);
+      if (!state_.failed()) wait_for_receive();
+      return;
     } else {
       break;
     }

@@ -75,7 +75,8 @@ bool ShmLink::poll() noexcept {
 unsigned ShmLink::take_records(unsigned batch) noexcept {
   unsigned taken = 0;
   while (at_record_start()) {
-    const Record record = admission().open() ? take_sends(taken, batch) : reader_.front();
+    const bool takes_plain_sends = admission().open() && !responder_.is_xrc();
+    const Record record = takes_plain_sends ? take_sends(taken, batch) : reader_.front();
     if (state().failed()) return taken;
     if (record.empty()) {
       if (reader_.corrupt()) break;

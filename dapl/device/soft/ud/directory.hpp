@@ -35,6 +35,8 @@ class DatagramUser : public boost::intrusive::list_base_hook<AutoHook> {
 };
 
 struct Sender : udp::ReturnAddress {
+  [[nodiscard]] bool came_by_udp() const { return shm.layout_version == 0; }
+
   ShmAddress shm{};  // zeros unless it has sent through the inbox
 };
 

@@ -17,7 +17,8 @@ struct Destination {
   std::shared_ptr<ShmPeer> peer;
   udp::Route route;  // if there is no peer, or it refuses us
   std::uint32_t qkey = 0;
-  // For replies: the route follows this sender, whose address a NAT may change.
+  // For replies: the route and the key follow this sender. A NAT may change its address, and a new
+  // endpoint, with a new key, may get its number.
   std::optional<SenderId> follows;
 };
 

@@ -89,6 +89,11 @@ std::unique_ptr<cm::AddressHandle> UdQueuePair::create_address_handle(const cm::
   return std::make_unique<SoftAddressHandle>(context_.lock, remote.gid, std::move(destination));
 }
 
+bool UdQueuePair::answers_without_handle(const SenderId& sender) const noexcept {
+  const Sender* known = port_.directory().senders.find(sender);
+  return known != nullptr && known->qkey != 0 && known->came_by_udp() && !context_.device.shm_only;
+}
+
 FoundAddress UdQueuePair::address_of_sender(const SenderId& sender) {
   const Sender known = port_.directory().senders.at(sender);
   known.require_key();
@@ -96,7 +101,7 @@ FoundAddress UdQueuePair::address_of_sender(const SenderId& sender) {
   remote.gid = sender.node;
   remote.qkey = known.qkey;
   known.shm.store(remote);
-  const bool came_by_udp = known.shm.layout_version == 0;
+  const bool came_by_udp = known.came_by_udp();
   if (came_by_udp && context_.device.shm_only) {
     throw shared_memory_required("that sender's datagrams came by UDP");
   }
@@ -153,14 +158,22 @@ void UdQueuePair::add_probes(status::Probes& probes) const noexcept {
   probes.add(Figure::send_errors, send_losses.send_error);
 }
 
+void UdQueuePair::follow(Destination& to) noexcept {
+  const Sender* sender = to.follows ? port_.directory().senders.find(*to.follows) : nullptr;
+  if (sender == nullptr || sender->qkey == 0) return;
+  to.qkey = sender->qkey;
+  if (!to.peer) to.route = sender->route;
+}
+
 inline bool UdQueuePair::post_to_inbox(const Request& request) noexcept {
-  const Destination& to = *destination_of(request.destination);
+  Destination& to = *destination_of(request.destination);
+  if (to.follows) follow(to);
   const auto fill = [&](udp::DatagramHeader & header, std::byte * payload)
       __attribute__((always_inline)) {
     copy_small(payload, pointer_to(request.segments->virtual_address), request.length);
     header.describe(request, to.qkey, id_, qkey);
   };
-  if (!to.peer || port_.overflows() || request.segment_count != 1 ||
+  if (!to.peer || to.peer->known_dead() || port_.overflows() || request.segment_count != 1 ||
       request.length > context_.mtu || down_ || is_linked() ||
       !put_in_inbox(*to.peer, port_.card(), request.length, fill)) {
     return false;
@@ -194,8 +207,9 @@ DAT_RETURN UdQueuePair::post_batch(std::span<const Request> requests,
                                    std::size_t& posted) noexcept {
   DAT_RETURN status = DAT_SUCCESS;
   for (posted = 0; posted < requests.size(); ++posted) {
-    if (!has_staged() && post_to_inbox(requests[posted])) continue;
-    status = enqueue(requests[posted]);
+    const Request& request = requests[posted];
+    if (request.destination != nullptr && !has_staged() && post_to_inbox(request)) continue;
+    status = enqueue(request);
     if (status != DAT_SUCCESS) break;
   }
   send_or_retry_later();
@@ -208,8 +222,11 @@ DAT_RETURN UdQueuePair::enqueue(const Request& request) noexcept {
     complete(ticket_of(request), DAT_DTO_ERR_FLUSHED);
     return DAT_SUCCESS;
   }
-  Destination& to = *destination_of(request.destination);
+  Destination way_back;
+  if (request.destination == nullptr) way_back.follows = addressee_of(request);
+  Destination& to = way_back.follows ? way_back : *destination_of(request.destination);
   if (to.peer && to.peer->has_refused() && !context_.device.shm_only) to.peer.reset();
+  if (to.follows) follow(to);
   if (!to.peer && !staging_) [[unlikely]] {
     try {
       staging_ = std::make_unique<Staging>(port_.udp().socket(), static_cast<DatagramUser&>(*this));
@@ -224,7 +241,7 @@ DAT_RETURN UdQueuePair::enqueue(const Request& request) noexcept {
       submit(ticket_of(request), to, header, {request.segments, request.segment_count})) {
     return DAT_SUCCESS;
   }
-  return add_to_backlog(request, header);
+  return add_to_backlog(request, to, header);
 }
 
 bool UdQueuePair::submit(const Ticket& ticket, Destination& to, const udp::DatagramHeader& header,
@@ -246,9 +263,6 @@ bool UdQueuePair::submit(const Ticket& ticket, Destination& to, const udp::Datag
   udp::Outbox& outbox = staging_->outbox;
   if (!outbox.has_room(ticket.length)) flush_outbox();
   if (!outbox.has_room(ticket.length)) return false;
-  if (const Sender* sender = to.follows ? port_.directory().senders.find(*to.follows) : nullptr) {
-    to.route = sender->route;
-  }
   outbox.add(to.route, header, segments);
   staging_->tickets.push_back(ticket);
   return true;
@@ -259,14 +273,15 @@ bool UdQueuePair::submit(const Waiting& waiting) noexcept {
   return submit(waiting.ticket, *waiting.destination, waiting.header, {&segment, 1});
 }
 
-DAT_RETURN UdQueuePair::add_to_backlog(const Request& request,
+DAT_RETURN UdQueuePair::add_to_backlog(const Request& request, const Destination& to,
                                        const udp::DatagramHeader& header) noexcept {
   if (backlog_.size() >= max_requests_) return kQueueFull;
   try {
     std::vector<std::byte> payload(request.length);
     Cursor(request.segments, request.length).gather(payload.data(), request.length);
-    backlog_.push_back(
-        {ticket_of(request), destination_of(request.destination), header, std::move(payload)});
+    auto kept = request.destination != nullptr ? destination_of(request.destination)
+                                               : std::make_shared<Destination>(to);
+    backlog_.push_back({ticket_of(request), std::move(kept), header, std::move(payload)});
   } catch (const std::bad_alloc&) {
     return failure(DAT_INSUFFICIENT_RESOURCES, DAT_RESOURCE_MEMORY);
   }

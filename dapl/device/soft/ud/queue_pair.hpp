@@ -32,6 +32,7 @@ class UdQueuePair final : public QueuePair, DatagramUser {
   void to_rts(const cm::Path& /*path*/) override {}
   std::unique_ptr<cm::AddressHandle> create_address_handle(const cm::QpInfo& remote,
                                                            const Address& address) override;
+  [[nodiscard]] bool answers_without_handle(const SenderId& sender) const noexcept override;
   FoundAddress address_of_sender(const SenderId& sender) override;
   std::unique_ptr<AddressHandle> address_of_group(const Address& group) override;
   void join(const Address& group) override { port_.udp().join(group, *this); }
@@ -75,6 +76,7 @@ class UdQueuePair final : public QueuePair, DatagramUser {
                    const cm::Gid& addressee) noexcept override;
   bool retry() noexcept override;
 
+  [[gnu::noinline]] void follow(Destination& to) noexcept;
   [[gnu::always_inline]] inline bool post_to_inbox(const Request& request) noexcept;
   [[gnu::noinline]] DAT_RETURN post_slowly(const Request& request) noexcept;
   // Whatever goes over UDP stays in the outbox.
@@ -83,7 +85,8 @@ class UdQueuePair final : public QueuePair, DatagramUser {
   bool submit(const Ticket& ticket, Destination& to, const udp::DatagramHeader& header,
               std::span<const Segment> segments) noexcept;
   bool submit(const Waiting& waiting) noexcept;
-  DAT_RETURN add_to_backlog(const Request& request, const udp::DatagramHeader& header) noexcept;
+  DAT_RETURN add_to_backlog(const Request& request, const Destination& to,
+                            const udp::DatagramHeader& header) noexcept;
   [[nodiscard]] bool has_staged() const { return staging_ && !staging_->tickets.empty(); }
   // Returns whether any left.
   bool flush_outbox() noexcept;

@@ -9,10 +9,23 @@
 
 namespace dapple::device::verbs {
 
+inline constexpr DAT_RETURN kSilentHost =
+    failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE);
+
+// On RoCE the kernel finds the host's Ethernet address in this call, and waits a second for it.
+inline Owned<ibv_ah> create_path(ibv_pd& pd, ibv_ah_attr attributes) {
+  ibv_ah* path = ibv_create_ah(&pd, &attributes);
+  if (path == nullptr && errno == ETIMEDOUT) {
+    throw Error(kSilentHost,
+                "creating an address handle: the host does not answer ARP or neighbour discovery");
+  }
+  return own(path, "creating an address handle");
+}
+
 // Sends in flight keep it alive after the consumer's handle is gone.
 struct Destination {
-  Destination(ibv_pd& pd, ibv_ah_attr attributes, std::uint32_t key)
-      : path(own(ibv_create_ah(&pd, &attributes), "creating an address handle")), qkey(key) {}
+  Destination(ibv_pd& pd, const ibv_ah_attr& attributes, std::uint32_t key)
+      : path(create_path(pd, attributes)), qkey(key) {}
 
   Owned<ibv_ah> path;
   std::uint32_t qkey;

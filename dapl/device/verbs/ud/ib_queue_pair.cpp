@@ -60,8 +60,35 @@ std::unique_ptr<cm::AddressHandle> IbUdQueuePair::create_address_handle(
                            : infiniband_node(route.source.gid, remote.gid, remote.lid);
   const bool has_mtu = remote.mtu >= IBV_MTU_256 && remote.mtu <= IBV_MTU_4096;
   return std::make_unique<DatagramPeer>(
-      std::make_shared<Destination>(pd_.get(), port_.path_for(route, remote.lid), remote.qkey),
-      node, route, has_mtu ? 128U << remote.mtu : UINT32_MAX);
+      make_destination(port_.path_for(route, remote.lid), remote.qkey), node, route,
+      has_mtu ? 128U << remote.mtu : UINT32_MAX);
+}
+
+std::shared_ptr<Destination> IbUdQueuePair::make_destination(const ibv_ah_attr& path,
+                                                             std::uint32_t qkey) {
+  return worker_.lock().unlocked(
+      [&] { return std::make_shared<Destination>(pd_.get(), path, qkey); });
+}
+
+// Strangers choose whom a server answers, so a silent host is not waited for again at once.
+std::shared_ptr<Destination> IbUdQueuePair::make_way_back(const cm::Gid& host,
+                                                          const ibv_ah_attr& path) {
+  constexpr std::chrono::seconds kRespite{10};
+  const auto now = std::chrono::steady_clock::now();
+  std::erase_if(silent_until_, [&](const auto& entry) { return entry.second <= now; });
+  if (silent_until_.contains(host)) {
+    throw Error(kSilentHost,
+                "that sender's host did not answer ARP or neighbour discovery a moment ago");
+  }
+  try {
+    // A completion does not give the sender's Q_Key, but Dapple and stock use only this one.
+    return make_destination(path, cm::kStockQkey);
+  } catch (const Error& error) {
+    if (error.code() == kSilentHost) {
+      silent_until_[host] = std::chrono::steady_clock::now() + kRespite;
+    }
+    throw;
+  }
 }
 
 void IbUdQueuePair::annotate(Completion& completion, const Receive& receive,
@@ -115,14 +142,13 @@ FoundAddress IbUdQueuePair::address_of_sender(const SenderId& sender) {
     path.grh.sgid_index = static_cast<std::uint8_t>(route.source.index);
     path.grh.hop_limit = UINT8_MAX;
   }
-  // A completion does not give the sender's Q_Key, but Dapple and stock use only this one.
-  auto destination = std::make_shared<Destination>(pd_.get(), path, cm::kStockQkey);
+  auto destination = make_way_back(back.source, path);
   return {std::make_unique<DatagramPeer>(std::move(destination), sender.node, route), address};
 }
 
 std::unique_ptr<AddressHandle> IbUdQueuePair::address_of_group(const Address& group) {
   port_.require_alive();
-  return make_group_peer(pd_, group);
+  return worker_.lock().unlocked([&] { return make_group_peer(pd_, group); });
 }
 
 std::list<Membership>::iterator IbUdQueuePair::find_group(const Address& group) {
@@ -133,7 +159,9 @@ std::list<Membership>::iterator IbUdQueuePair::find_group(const Address& group) 
 void IbUdQueuePair::join(const Address& group) {
   port_.require_alive();
   if (find_group(group) != groups_.end()) throw_already_joined(group);
-  groups_.emplace_back(port_, *hardware(), group);
+  ibv_qp& queue_pair = *hardware();
+  // The subnet manager may take seconds.
+  worker_.lock().unlocked([&] { groups_.emplace_back(port_, queue_pair, group); });
 }
 
 void IbUdQueuePair::leave(const Address& group) {

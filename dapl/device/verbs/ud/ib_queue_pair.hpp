@@ -1,7 +1,9 @@
 // A UD queue pair on InfiniBand or RoCE.
 #pragma once
 
+#include <chrono>
 #include <list>
+#include <map>
 
 #include "device/udp/senders.hpp"
 #include "device/verbs/ib/queue_pair.hpp"
@@ -49,12 +51,18 @@ class IbUdQueuePair final : public IbQueuePair {
                 const ibv_wc& result) noexcept override;
   bool recover() noexcept override;
   void let_datagrams_leave() noexcept;
+  [[nodiscard]] std::shared_ptr<Destination> make_destination(const ibv_ah_attr& path,
+                                                              std::uint32_t qkey);
+  [[nodiscard]] std::shared_ptr<Destination> make_way_back(const cm::Gid& host,
+                                                           const ibv_ah_attr& path);
   [[nodiscard]] ReturnPath find_sender(const SenderId& id) const;
   [[nodiscard]] std::list<Membership>::iterator find_group(const Address& group);
   [[nodiscard]] std::optional<std::uint32_t> key_violations() const noexcept;
 
   std::shared_ptr<IbSenders> senders_;  // the worker's
+  // These two are under the control lock. A host costs a second to enter, so there are few.
   std::list<Membership> groups_;
+  std::map<cm::Gid, std::chrono::steady_clock::time_point> silent_until_;
   std::uint64_t too_long_ = 0;
   std::optional<std::uint32_t> first_key_violations_ = key_violations();
 };

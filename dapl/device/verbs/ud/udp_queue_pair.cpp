@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <optional>
 
 #include "device/verbs/iwarp/wire.hpp"
 
@@ -10,13 +11,13 @@ namespace dapple::device::verbs {
 namespace {
 
 struct UdpPeer final : AddressHandle {
-  UdpPeer(const cm::Gid& peer_node, const udp::Route& way, std::uint32_t key)
-      : name(peer_node), route(way), qkey(key) {}
+  UdpPeer(const cm::Gid& peer_node, const udp::Route& route, std::uint32_t key)
+      : name(peer_node), way{route, key} {}
   [[nodiscard]] cm::Gid node() const override { return name; }
 
   cm::Gid name;
-  udp::Route route;
-  std::uint32_t qkey;
+  udp::ReturnAddress way;
+  std::optional<SenderId> follows;  // whose address a NAT may change
 };
 
 // Copies to the place `offset` bytes into a receive, which is long enough.
@@ -102,10 +103,17 @@ std::unique_ptr<cm::AddressHandle> UdpQueuePair::create_address_handle(
       remote.gid, carrier_->socket().route_to(host.with_port(offer.port)), remote.qkey);
 }
 
+bool UdpQueuePair::answers_without_handle(const SenderId& sender) const noexcept {
+  const udp::ReturnAddress* known = carrier_->senders().find(sender);
+  return known != nullptr && known->qkey != 0;
+}
+
 FoundAddress UdpQueuePair::address_of_sender(const SenderId& sender) {
   const udp::ReturnAddress& known = carrier_->senders().at(sender);
   known.require_key();
-  return {std::make_unique<UdpPeer>(sender.node, known.route, known.qkey), known.route.peer};
+  auto peer = std::make_unique<UdpPeer>(sender.node, known.route, known.qkey);
+  peer->follows = sender;
+  return {std::move(peer), known.route.peer};
 }
 
 std::unique_ptr<AddressHandle> UdpQueuePair::address_of_group(const Address& group) {
@@ -114,7 +122,7 @@ std::unique_ptr<AddressHandle> UdpQueuePair::address_of_group(const Address& gro
 }
 
 std::uint32_t UdpQueuePair::path_payload(const AddressHandle& destination) {
-  return carrier_->socket().path_payload(static_cast<const UdpPeer&>(destination).route);
+  return carrier_->socket().path_payload(static_cast<const UdpPeer&>(destination).way.route);
 }
 
 DAT_RETURN UdpQueuePair::post(const Request& request) noexcept {
@@ -133,6 +141,15 @@ DAT_RETURN UdpQueuePair::post_batch(std::span<const Request> requests,
   return code;
 }
 
+udp::ReturnAddress UdpQueuePair::way_of(const Request& request) const noexcept {
+  const auto& senders = carrier_->senders();
+  if (request.destination == nullptr) return *senders.find(addressee_of(request));
+  auto& peer = static_cast<UdpPeer&>(*request.destination);
+  const udp::ReturnAddress* latest = peer.follows ? senders.find(*peer.follows) : nullptr;
+  if (latest != nullptr && latest->qkey != 0) peer.way = *latest;
+  return peer.way;
+}
+
 DAT_RETURN UdpQueuePair::enqueue(const Request& request) noexcept {
   if (down_) {
     reporter_.flush(request);
@@ -141,7 +158,7 @@ DAT_RETURN UdpQueuePair::enqueue(const Request& request) noexcept {
   if (!outbox_.has_room(request.length) || pending_requests() >= max_requests_) transmit();
   if (pending_requests() >= max_requests_) return kQueueFull;
 
-  const auto& peer = static_cast<const UdpPeer&>(*request.destination);
+  const udp::ReturnAddress peer = way_of(request);
   const Ticket ticket{request.cookie, request.length, request.flags, request.opcode};
   const std::span segments(request.segments, request.segment_count);
   udp::DatagramHeader header;

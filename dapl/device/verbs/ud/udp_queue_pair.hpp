@@ -32,6 +32,7 @@ class UdpQueuePair final : public QueuePair, UdpReceiver, EventTarget, Task {
     return failure(DAT_MODEL_NOT_SUPPORTED);
   }
 
+  [[nodiscard]] bool answers_without_handle(const SenderId& sender) const noexcept override;
   FoundAddress address_of_sender(const SenderId& sender) override;
   std::unique_ptr<AddressHandle> address_of_group(const Address& group) override;
   void join(const Address& group) override { carrier_->join(group, *this); }
@@ -68,6 +69,7 @@ class UdpQueuePair final : public QueuePair, UdpReceiver, EventTarget, Task {
   void on_async_event(ibv_event_type event) noexcept override;
   void attend() noexcept override;
 
+  [[nodiscard]] udp::ReturnAddress way_of(const Request& request) const noexcept;
   DAT_RETURN enqueue(const Request& request) noexcept;
   // Sends what the socket will take. True if nothing is left.
   bool transmit() noexcept;
