@@ -168,11 +168,10 @@ BOOST_AUTO_TEST_CASE(once_a_death_is_known_every_send_is_counted) {
   const Station sender;
   const DAT_IB_ADDR_HANDLE to_dead = sender.endpoint.import_address(peer.hear<DAPPLE_UD_ADDRESS>());
   peer.kill();
-  // An empty send takes the slow path. Few are made, so that the inbox still has room afterwards.
+  // Few are sent, so that the count does not move merely because the dead inbox has filled.
   eventually([&] {
     check(!wait_for(sender.endpoint.receives, 20ms));
-    ok(sender.endpoint.send_to(to_dead, {}, 1));
-    expect_success(sender.endpoint.requests, 1);
+    sender.send(to_dead, 1);
     return drops_of(sender.endpoint).unreachable != 0;
   });
   const std::uint64_t before = drops_of(sender.endpoint).unreachable;

@@ -173,7 +173,7 @@ inline bool UdQueuePair::post_to_inbox(const Request& request) noexcept {
     copy_small(payload, pointer_to(request.segments->virtual_address), request.length);
     header.describe(request, to.qkey, id_, qkey);
   };
-  if (!to.peer || to.peer->known_dead() || port_.overflows() || request.segment_count != 1 ||
+  if (!to.peer || port_.overflows() || request.segment_count != 1 ||
       request.length > context_.mtu || down_ || is_linked() ||
       !put_in_inbox(*to.peer, port_.card(), request.length, fill)) {
     return false;
