@@ -23,7 +23,7 @@ void check_dat(DAT_RETURN status, const char* call) {
 
 class Dat final : public Library {
  public:
-  explicit Dat(const Rank& rank) : number_(rank.number), watches_memory_(rank.watches_memory) {
+  explicit Dat(const Rank& rank) : number_(rank.number) {
     ::setenv("DAPL_DEVICE",
              concat("soft 1 netdev=", rank.interface, rank.tcp ? " link=tcp" : "").c_str(), 1);
     DAT_EVD_HANDLE async = nullptr;
@@ -67,9 +67,9 @@ class Dat final : public Library {
     for (const auto& [number, address] : addresses) {
       Peer& peer = peers_[number];
       std::memcpy(&peer.card, address.data(), sizeof peer.card);
-      check_dat(dat_ep_create(ia_, pz_, watches_memory_ ? nullptr : transfers_, transfers_,
-                              connections_, &attributes, &peer.ep),
-                "dat_ep_create");
+      check_dat(
+          dat_ep_create(ia_, pz_, transfers_, transfers_, connections_, &attributes, &peer.ep),
+          "dat_ep_create");
       if (number > number_) continue;
       check_dat(dat_ep_connect(peer.ep, reinterpret_cast<sockaddr*>(&peer.card.address),
                                peer.card.qualifier, kPatience, sizeof number_, &number_,
@@ -150,7 +150,6 @@ class Dat final : public Library {
   }
 
   unsigned number_;
-  bool watches_memory_;
   DAT_IA_HANDLE ia_ = nullptr;
   DAT_PZ_HANDLE pz_ = nullptr;
   DAT_EVD_HANDLE connections_ = nullptr;

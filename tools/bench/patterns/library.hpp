@@ -23,7 +23,6 @@ struct Rank {
   std::string interface;  // "lo", or this rank's end of a veth pair
   std::string variant;    // libfabric's provider
   Buffer memory;          // from the heap; every buffer is part of it
-  bool watches_memory;    // it never asks whether a receive is done
 };
 
 class Library {

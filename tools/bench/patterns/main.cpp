@@ -66,9 +66,8 @@ class RankProcess {
         throw std::system_error(errno, std::generic_category(), "entering the namespace");
       }
     }
-    const Rank rank{
-        number_, options_.link[0] == "tcp",          options_.interface, options_.link.back(),
-        memory_, workload_.pattern == Pattern::watch};
+    const Rank rank{number_, options_.link[0] == "tcp", options_.interface, options_.link.back(),
+                    memory_};
     const std::unique_ptr<Library> library = open_library(rank);
     connect(*library);
     Player player(workload_, rank, *library, workload_.ranks > 2 && (spread || number_ != 0));

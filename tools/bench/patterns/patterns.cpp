@@ -142,7 +142,7 @@ void Player::pong(std::uint64_t steps) {
   }
 }
 
-// The posts are the only calls.
+// As NetPIPE does, it polls once for each message that it has seen, and ignores the result.
 void Player::watch(std::uint64_t steps, Samples& samples) {
   Slot& buffers = slot(0);
   const auto see_marker = [&] {
@@ -150,12 +150,14 @@ void Player::watch(std::uint64_t steps, Samples& samples) {
     while (*last != std::byte{marker_}) {
     }
     std::atomic_thread_fence(std::memory_order_acquire);
+    library_.progress();
   };
-  if (!leads_) expect(0, buffers);
-  time_each(steps, samples, [&](std::uint64_t step) {
+  // Later rounds find a receive posted, as NetPIPE's trials do.
+  if (!leads_ && marker_ == 0) expect(0, buffers);
+  time_each(steps, samples, [&](std::uint64_t /*step*/) {
     marker_ = marker_ == 1 ? 2 : 1;
     if (!leads_) see_marker();
-    if (leads_ || step + 1 < steps) expect(0, buffers);
+    expect(0, buffers);
     buffers.out.back() = std::byte{marker_};
     library_.send(peers_[0], buffers.out, nullptr);
     if (leads_) see_marker();
