@@ -166,7 +166,9 @@ void Progress::run() noexcept {
   Woken woken{};
   for (State previous = State::working; !stopping_;) {
     state_ = choose_state(previous, woken);
+    worker_.stand_in(false);
     woken = sleep();
+    worker_.stand_in(leader_ == nullptr && prompt_ == 0 && !stopping_);
     if (woken.by_lease) lease_.acknowledge_timer(Clock::now());
     previous = std::exchange(state_, State::working);
     if (std::exchange(kicked_, false)) thread_bell_.clear();

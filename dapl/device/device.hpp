@@ -488,6 +488,8 @@ class Worker {
   // While it is unattended, it may be long before anybody polls or arms the worker. It must make
   // the control descriptor readable for anything that cannot wait.
   virtual void set_unattended(bool /*unattended*/) noexcept {}
+  // Whether the calls that follow come from the domain's thread, while nobody waits for an event.
+  virtual void stand_in(bool /*standing_in*/) noexcept {}
 };
 
 class Device {

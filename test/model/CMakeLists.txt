@@ -8,10 +8,10 @@ dapple_adapter_test(NAME model.shm-seccomp ADAPTER "soft 1 netdev=lo" TIMEOUT 30
 # Every tuning both ways, whatever this processor's own is.
 dapple_adapter_test(NAME model.shm-tuned ADAPTER "soft 1 netdev=lo" TIMEOUT 300
   ENVIRONMENT DAPL_SHM_EAGER=1 DAPL_SHM_PREFETCH=1 DAPL_SHM_HAND_BACK=1 DAPL_SPLIT_COPIES=1
-              DAPPLE_MODEL_SEED=4 COMMAND ${program})
+              DAPL_SHM_PLACE=1 DAPPLE_MODEL_SEED=4 COMMAND ${program})
 dapple_adapter_test(NAME model.shm-untuned ADAPTER "soft 1 netdev=lo" TIMEOUT 300
   ENVIRONMENT DAPL_SHM_EAGER=0 DAPL_SHM_PREFETCH=0 DAPL_SHM_HAND_BACK=0 DAPL_SPLIT_COPIES=0
-              DAPPLE_MODEL_SEED=5 COMMAND ${program})
+              DAPL_SHM_PLACE=0 DAPPLE_MODEL_SEED=5 COMMAND ${program})
 dapple_adapter_test(NAME model.tcp ADAPTER "soft 1 netdev=lo link=tcp" TIMEOUT 300 LABELS sanitize
   ENVIRONMENT DAPPLE_MODEL_SEED=3 COMMAND ${program})
 foreach(device rxe0 siw0)

@@ -12,7 +12,7 @@ namespace dapple::test::model {
 
 // What the adapter can do and promises, and so what a plan may contain.
 struct Rules {
-  // The soft device's promises beyond those of verbs: writes land in order, last byte last.
+  // The soft device's promises beyond those of verbs: payloads land in order, last byte last.
   bool ordered_placement = false;
   bool late_receives = false;  // a send may be posted before its receive
   bool atomics = false;

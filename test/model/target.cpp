@@ -20,6 +20,12 @@ bool announces(const Event& event, const Step& step) {
          (!step.immediate || event.extension().val.immed.data == *step.immediate);
 }
 
+// Whether its receive's last byte tells that a message has come.
+bool shows_in_receive(const Step& step, const LaneObjects& lane) {
+  return lane.rules.ordered_placement && lane.shared_queue == nullptr && step.op != Op::write &&
+         !step.payload.empty() && step.payload.back() != 0;
+}
+
 }  // namespace
 
 Target::Target(const LaneObjects& lane, const Script& peer, bool late, DAT_RMR_CONTEXT window_key)
@@ -28,6 +34,7 @@ Target::Target(const LaneObjects& lane, const Script& peer, bool late, DAT_RMR_C
     const Step& step = steps_[index];
     if (step.takes_rc_receive()) {
       messages_.push_back(index);
+      if (shows_in_receive(step, lane)) unseen_.push_back(index);
     } else if (step.writes_scratch()) {
       unseen_.push_back(index);
     } else if (step.is_datagram()) {
@@ -93,10 +100,9 @@ void Target::watch() {
     }
     return;
   }
-  // The newest write whose last byte shows vouches for itself and for everything before it.
+  // The newest step whose last byte shows vouches for itself and for everything before it.
   const auto newest = std::find_if(unseen_.rbegin(), unseen_.rend(), [&](std::size_t index) {
-    const Range& range = steps_[index].remote;
-    return peek(lane_.memory[range.area].data[range.offset + range.size - 1]) != 0;
+    return shows_last_byte(steps_[index]);
   });
   if (newest == unseen_.rend()) return;
   const std::size_t last = *newest;
@@ -109,6 +115,15 @@ void Target::watch() {
                   name_of(index) + ", once step " + std::to_string(last) + " had landed");
   }
   settle_through(last);
+}
+
+bool Target::shows_last_byte(const Step& step) const {
+  std::size_t offset = step.payload.size() - 1;
+  for (const Range& range : step.op == Op::write ? Ranges{step.remote} : step.receive) {
+    if (offset < range.size) return peek(lane_.memory[range.area].data[range.offset + offset]) != 0;
+    offset -= range.size;
+  }
+  throw Failure("a step is longer than its target", {});
 }
 
 // Wiping a write as soon as it is seen shows one that is placed a second time.

@@ -15,7 +15,7 @@ class Target {
 
   void post_late_receive();
   void complete(Cookie cookie, const Event& event);
-  // Whether a write is still to be seen that must land with no further DAT call from this end.
+  // Whether a step is still to be seen that must land with no further DAT call from this end.
   [[nodiscard]] bool can_watch() const;
   // Looks at memory once. It makes no DAT call.
   void watch();
@@ -27,6 +27,7 @@ class Target {
  private:
   void complete_message(std::size_t cookie_index, const Event& event);
   void complete_datagram(std::size_t cookie_index, const Event& event);
+  [[nodiscard]] bool shows_last_byte(const Step& step) const;
   void settle_through(std::size_t last);
   [[nodiscard]] Segments target_of(std::size_t index) const;
   [[nodiscard]] Segments receive_of(std::size_t index) const;
@@ -38,7 +39,7 @@ class Target {
   std::deque<std::size_t> unposted_;   // RC messages with no receive yet
   std::deque<std::size_t> messages_;   // RC messages with no event yet
   std::deque<std::size_t> datagrams_;  // not yet received
-  std::deque<std::size_t> unseen_;     // writes to watch for
+  std::deque<std::size_t> unseen_;     // writes and messages to watch for
   std::size_t settled_ = 0;            // the writes before this one are checked and wiped
 };
 

@@ -1,9 +1,8 @@
 // A polling target copies half of a large write or read, and is never needed for it.
-#include <sys/uio.h>
-
 #include <boost/test/unit_test.hpp>
 
 #include "device/soft/shm/eager_record.hpp"
+#include "soft/cross_memory.hpp"
 #include "soft/rig.hpp"
 #include "support/skips.hpp"
 
@@ -13,15 +12,13 @@ namespace {
 
 struct SharingPeers {
   static constexpr std::uint32_t kSize = 300 * 1024 + 5;
-  // Runs once, just before the initiator copies its own part.
-  static inline std::function<void()> meanwhile;
-  static inline std::size_t copied = 0;
 
   Host target_host{false, kSize};
   Host host{false, kSize};
   Pair target{target_host};
   Pair initiator{host};
   soft::Channel channel = *connect(target, initiator);
+  CrossMemory copies;
 
   SharingPeers() {
     BOOST_REQUIRE(poll_until({&target_host}, [this] {
@@ -31,24 +28,17 @@ struct SharingPeers {
     }));
     host.completions.all.clear();
   }
-  SharingPeers(const SharingPeers&) = delete;
-  ~SharingPeers() { meanwhile = nullptr; }
-
-  static void note_copy(const iovec* vectors, std::size_t count) {
-    if (meanwhile) std::exchange(meanwhile, nullptr)();
-    for (const iovec& vector : std::span(vectors, count)) copied += vector.iov_len;
-  }
 
   void transfer(Opcode opcode) {
     const Host& source = opcode == Opcode::write ? host : target_host;
     std::generate_n(source.data(), kSize, [next = 0]() mutable { return std::byte(++next % 199); });
-    copied = 0;
+    copies.bytes = 0;
     initiator.post(opcode, host.segment(0, kSize), target_host.segment(0, kSize));
     BOOST_REQUIRE(poll_until({&host}, [this] { return !host.completions.all.empty(); }));
     BOOST_TEST(host.completions.all.front().status == DAT_DTO_SUCCESS);
     BOOST_TEST(std::memcmp(host.data(), target_host.data(), kSize) == 0);
     BOOST_TEST((host.guards_intact() && target_host.guards_intact()));
-    BOOST_TEST(copied == kSize);
+    BOOST_TEST(copies.bytes == kSize);
     host.completions.all.clear();
   }
 
@@ -61,19 +51,6 @@ struct SharingPeers {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
-#define WRAP_CROSS_MEMORY(call)                                                                    \
-  extern "C" ssize_t __real_##call(pid_t, const iovec*, unsigned long, const iovec*,               \
-                                   unsigned long, unsigned long);                                  \
-  extern "C" ssize_t __wrap_##call(pid_t pid, const iovec* here, unsigned long here_count,         \
-                                   const iovec* there, unsigned long count, unsigned long flags) { \
-    SharingPeers::note_copy(here, here_count);                                                     \
-    return __real_##call(pid, here, here_count, there, count, flags);                              \
-  }
-WRAP_CROSS_MEMORY(process_vm_readv)
-WRAP_CROSS_MEMORY(process_vm_writev)
-// NOLINTEND(bugprone-reserved-identifier)
-
 BOOST_FIXTURE_TEST_SUITE(share, SharingPeers,
                          *dapple::test::skip_unless(soft::can_place_eager_writes,
                                                     "this process has no restartable sequences"))
@@ -82,9 +59,9 @@ BOOST_AUTO_TEST_CASE(a_polling_target_copies_the_back_half_but_for_the_last_word
   for (const Opcode opcode : {Opcode::write, Opcode::read}) {
     const Host& sink = opcode == Opcode::write ? target_host : host;
     std::memset(sink.data(), static_cast<int>(kUntouched), kSize);
-    meanwhile = [&] {
-      BOOST_REQUIRE(poll_until({&target_host}, [] { return copied != 0; }));
-      BOOST_TEST((copied > kSize / 3 && copied < kSize / 2));
+    copies.meanwhile = [&] {
+      BOOST_REQUIRE(poll_until({&target_host}, [this] { return copies.bytes != 0; }));
+      BOOST_TEST((copies.bytes > kSize / 3 && copies.bytes < kSize / 2));
       BOOST_TEST((sink.data()[0] == kUntouched && sink.data()[kSize - 9] != kUntouched &&
                   sink.data()[kSize - 8] == kUntouched));
     };
@@ -99,13 +76,13 @@ BOOST_AUTO_TEST_CASE(an_offer_that_is_not_taken_in_time_is_void) {
 }
 
 BOOST_AUTO_TEST_CASE(a_claim_that_is_never_carried_out_is_taken_back) {
-  meanwhile = [this] { ++channel.ours().share; };
+  copies.meanwhile = [this] { ++channel.ours().share; };
   transfer(Opcode::write);
   expect_late_target_to_copy_nothing();
 }
 
 BOOST_AUTO_TEST_CASE(a_target_checks_the_key_for_itself) {
-  meanwhile = [this] {
+  copies.meanwhile = [this] {
     soft::RingReader reader(channel.outbound());
     soft::Record offer;
     for (soft::Record record = reader.front(); !record.empty(); record = reader.front()) {
@@ -114,7 +91,7 @@ BOOST_AUTO_TEST_CASE(a_target_checks_the_key_for_itself) {
     }
     reinterpret_cast<soft::EagerRecord*>(offer.data())->key ^= 1;
     for (int polls = 0; polls < 100; ++polls) target_host.poll();
-    BOOST_TEST(copied == 0U);
+    BOOST_TEST(copies.bytes == 0U);
   };
   transfer(Opcode::write);
 }

@@ -63,6 +63,7 @@ class SoftWorker final : public Worker {
   void set_unattended(bool unattended) noexcept override {
     context_.poller.set_unattended(unattended);
   }
+  void stand_in(bool standing_in) noexcept override { context_.poller.stand_in(standing_in); }
 
   Context& context() { return context_; }
   // Opened on first use: an adapter with connections alone needs no UDP port and no inbox.

@@ -93,6 +93,9 @@ class Poller {
     unattended_ = unattended;
     bell_.unattended.store(unattended ? 1 : 0, std::memory_order_relaxed);
   }
+  // See Worker::stand_in.
+  void stand_in(bool standing_in) noexcept { standing_in_ = standing_in; }
+  [[nodiscard]] bool stands_in() const { return standing_in_; }
 
   // Peers wake the task by ringing this index.
   void enrol(std::uint32_t index, Task& task);
@@ -201,6 +204,7 @@ class Poller {
   bool armed_ = false;
   bool interrupted_ = false;
   bool unattended_ = false;  // see Worker::set_unattended
+  bool standing_in_ = false;
   std::uint32_t sleeps_ = 0;
   Served served_ = Served::ordinary;
   std::uint32_t idle_polls_ = 0;

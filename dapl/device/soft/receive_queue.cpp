@@ -4,11 +4,12 @@ namespace dapple::device::soft {
 
 DAT_RETURN ReceiveQueue::post_slowly(const Segment* segments, std::uint32_t count,
                                      std::uint64_t cookie) noexcept {
-  if (posted() >= depth_) return kQueueFull;
+  if (full() && (listener_ == nullptr || !listener_->free_a_slot())) return kQueueFull;
   Receive& receive = slots_[tail_++];
   receive = {cookie, total_length(segments, count), count, keys_.revocations()};
   copy_segments(segments_after(receive), segments, count);
   tell_waiters();
+  if (listener_ != nullptr) listener_->on_posted();
   return DAT_SUCCESS;
 }
 
@@ -24,6 +25,7 @@ void ReceiveQueue::resize(std::uint32_t depth) {
   }
   slots_ = std::move(resized);
   depth_ = depth;
+  set_listener(listener_);
 }
 
 void ReceiveQueue::set_low_watermark(std::uint32_t count) {

@@ -29,6 +29,17 @@ class ReceiveWaiter : public boost::intrusive::list_base_hook<AutoHook> {
   ~ReceiveWaiter() = default;
 };
 
+// A link that follows the posts to its own queue, for a peer that fills the receives itself.
+class ReceiveListener {
+ public:
+  virtual void on_posted() noexcept = 0;
+  // For a post that finds the queue full. True if a receive has now left it.
+  virtual bool free_a_slot() noexcept = 0;
+
+ protected:
+  ~ReceiveListener() = default;
+};
+
 class ReceiveQueue : public SharedQueue {
  public:
   ReceiveQueue(const KeyTable& keys, std::uint32_t depth, std::uint32_t max_segments,
@@ -36,12 +47,13 @@ class ReceiveQueue : public SharedQueue {
       : keys_(keys),
         slots_(depth, max_segments),
         depth_(depth),
+        quick_depth_(depth),
         max_segments_(max_segments),
         observer_(observer) {}
 
   DAT_RETURN post_receive(const Segment* segments, std::uint32_t count,
                           std::uint64_t cookie) noexcept final {
-    if (count != 1 || posted() >= depth_ || !waiters_.empty()) [[unlikely]] {
+    if (count != 1 || posted() >= quick_depth_ || !waiters_.empty()) [[unlikely]] {
       return post_slowly(segments, count, cookie);
     }
     Receive& receive = slots_[tail_++];
@@ -56,7 +68,12 @@ class ReceiveQueue : public SharedQueue {
   void add_probes(status::Probes& probes) const noexcept {
     probes.add_queue(status::Figure::receives_posted, head_, tail_);
   }
+  void set_listener(ReceiveListener* listener) noexcept {
+    listener_ = listener;
+    quick_depth_ = listener != nullptr ? 0 : depth_;
+  }
   [[nodiscard]] bool empty() const { return head_ == tail_; }
+  [[nodiscard]] bool full() const { return posted() >= depth_; }
   // Receives that nobody has reserved. Datagrams cannot wait, so they take reserved ones too.
   [[nodiscard]] std::uint32_t available() const {
     return std::max(tail_ - head_, reserved_) - reserved_;
@@ -75,6 +92,10 @@ class ReceiveQueue : public SharedQueue {
     return crowded() ? (available() + own + 3) / 4 : available() + own;
   }
   [[nodiscard]] const Receive& front() const { return slots_[head_]; }
+  // The receive that is `index` behind the front, or null.
+  [[nodiscard]] const Receive* peek(std::uint32_t index) const {
+    return index < tail_ - head_ ? &slots_[head_ + index] : nullptr;
+  }
   // Whether all of a receive's memory is still registered: regions may be freed under it.
   [[nodiscard, gnu::always_inline]] bool usable(const Receive& receive) const {
     return receive.checked_at == keys_.revocations() ||
@@ -112,9 +133,11 @@ class ReceiveQueue : public SharedQueue {
   std::uint32_t on_loan_ = 0;
   std::uint32_t low_watermark_ = 0;
   std::uint32_t depth_;
+  std::uint32_t quick_depth_;  // 0 with a listener, so that no other post has to look for one
   std::uint32_t max_segments_;
   SharedQueueObserver* observer_;
   AutoList<ReceiveWaiter> waiters_;
+  ReceiveListener* listener_ = nullptr;
 };
 
 // One queue pair's source of receives, and where their completions go.

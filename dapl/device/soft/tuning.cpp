@@ -21,7 +21,8 @@ std::optional<bool> read_switch(const char* name) {
 Tuning read_tuning() {
   return {read_switch("DAPL_SHM_PREFETCH").value_or(true),
           read_switch("DAPL_SHM_HAND_BACK").value_or(is_amd()),
-          read_switch("DAPL_SPLIT_COPIES").value_or(true), read_switch("DAPL_SHM_EAGER")};
+          read_switch("DAPL_SPLIT_COPIES").value_or(true), read_switch("DAPL_SHM_EAGER"),
+          read_switch("DAPL_SHM_PLACE")};
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ struct Tuning {
   bool split_aliased_copies = true;
   // DAPL_SHM_EAGER. Whether small RDMA operations use the ring. Unset, EagerPolicy decides.
   std::optional<bool> eager_rdma = std::nullopt;
+  // DAPL_SHM_PLACE. Whether receives are advertised to their senders. Unset, WatchDetector decides.
+  std::optional<bool> place_sends = std::nullopt;
 };
 
 // Written once, before the process has a soft adapter.

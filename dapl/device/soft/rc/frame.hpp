@@ -56,6 +56,8 @@ struct Header {
   static constexpr std::uint8_t kRendezvous = 16;  // the payload stays in the sender's memory
   static constexpr std::uint8_t kXrc = 32;         // it names queues; only between XRC queue pairs
   static constexpr std::uint8_t kAllFlags = 63;
+  // In no frame, but in a record of a shared-memory ring: the payload is in its receive already.
+  static constexpr std::uint8_t kPlaced = 64;
   // The value of the ack that ends a stream. Peers that do not know it see a plain ack.
   static constexpr std::uint32_t kFarewell = 1;
 

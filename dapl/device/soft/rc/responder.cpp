@@ -103,14 +103,24 @@ std::optional<Fault> Responder::begin_fetch(const Frame& frame) noexcept {
   return std::nullopt;
 }
 
+void Responder::complete_held(const Header& header) noexcept {
+  holding_ = false;
+  receiver_.queue().end_loan();
+  complete_receive(header, held_.cookie);
+}
+
 void Responder::finish(const Header& header) noexcept {
-  if (uses_receive(header)) {
-    holding_ = false;
-    receiver_.queue().end_loan();
-    complete_receive(header, held_.cookie);
-  }
+  if (uses_receive(header)) complete_held(header);
   destination_ = {};
   ++done_;
+}
+
+bool Responder::finish_placed(const Header& header) noexcept {
+  if (lacks_receive(header)) return false;
+  take_receive();
+  if (header.length > held_.capacity) return false;
+  complete_held(header);
+  return true;
 }
 
 void Responder::respond(Outgoing& frame) noexcept {

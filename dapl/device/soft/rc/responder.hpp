@@ -94,6 +94,10 @@ class Responder {
   [[nodiscard]] std::span<const Segment> destination() const { return destination_; }
   void finish(const Header& header) noexcept;
   void abandon() noexcept { destination_ = {}; }
+  // Takes the next send's receive out of the queue, unless that has been done.
+  void take_receive() noexcept;
+  // Completes a receive that the peer has filled. False if there is none that long.
+  bool finish_placed(const Header& header) noexcept;
 
   [[nodiscard]] bool has_response() const { return sent_ != queued_; }
   // Turns the oldest response into a frame, and forgets it once that has left.
@@ -140,10 +144,10 @@ class Responder {
     }
     queue.pop();
   }
+  void complete_held(const Header& header) noexcept;
   void release_selected() noexcept {
     if (reserved_ != 0) receiver_.queue().release(std::exchange(reserved_, 0));
   }
-  void take_receive() noexcept;
   std::optional<Fault> begin_send(const Header& header) noexcept;
   std::optional<Fault> begin_fetch(const Frame& frame) noexcept;
 

@@ -1,19 +1,22 @@
 // The memory that the two ends of one connection share: a page of control words, and two rings.
 //
-//   0                1792              4096                  4096 + 256 KiB
+//   0                2048              4096                  4096 + 256 KiB
 //   | acceptor's end | requester's end | acceptor's outbound | requester's outbound |
 //
 // An end is written by its owner. Its parts are a pair of cache lines apart, and grouped by how
 // often they change:
 //
 //   0     resting, wants_acks, ending, can_attach,    rarely
-//         zone, polling, recall, watched, advice
+//         zone, polling, recall, watched, advice,
+//         advertising
 //   128   consumed, done                              with each poll
 //   256   claim                                       with each eager write
 //   384   hazard                                      with each direct access
 //   1024  offer                                       with each rendezvous
 //   1600  share                                       with each large write or read
 //   1664  lacks_receive                               read only by `dapple status`
+//   1792  advert                                      with each receive, while advertising
+//   1920  placing                                     with each placed send
 #pragma once
 
 #include <sys/uio.h>
@@ -22,6 +25,7 @@
 #include <atomic>
 #include <cstddef>
 
+#include "device/soft/shm/advert.hpp"
 #include "device/soft/shm/eager_gate.hpp"
 #include "device/soft/shm/ring.hpp"
 #include "device/soft/shm/shared_file.hpp"
@@ -66,8 +70,9 @@ struct ChannelEnd {
   std::atomic<std::uint32_t> zone;        // 0 until this end has joined
   std::atomic<std::uint32_t> polling;     // the consumer is, so eager records are welcome
   RecallWord recall;
-  std::atomic<std::uint32_t> watched;  // this end looks at the peer's hazard; the peer sets it
-  std::atomic<std::uint32_t> advice;   // this end's RendezvousAdvisor's
+  std::atomic<std::uint32_t> watched;      // this end looks at the peer's hazard; the peer sets it
+  std::atomic<std::uint32_t> advice;       // this end's RendezvousAdvisor's
+  std::atomic<std::uint32_t> advertising;  // so the peer should place its sends
 
   alignas(kLinePair) std::atomic<std::uint64_t> consumed;  // of the peer's ring
   std::atomic<std::uint32_t> done;                         // of the peer's requests
@@ -77,8 +82,10 @@ struct ChannelEnd {
   alignas(kLinePair) Offer offer;
   alignas(kCacheLine) std::atomic<std::uint32_t> share;  // see link_share.cpp
   alignas(kLinePair) std::uint8_t lacks_receive;
+  alignas(kLinePair) Advert advert;
+  alignas(kLinePair) std::atomic<std::uint32_t> placing;  // how many placed sends it has begun
 };
-static_assert(kLayoutVersion == 5 && sizeof(ChannelEnd) == 1792 &&
+static_assert(kLayoutVersion == 5 && sizeof(ChannelEnd) == 2048 &&
               offsetof(ChannelEnd, wants_acks) == 4 && offsetof(ChannelEnd, ending) == 8 &&
               offsetof(ChannelEnd, can_attach) == 12 && offsetof(ChannelEnd, zone) == 16 &&
               offsetof(ChannelEnd, polling) == 20 && offsetof(ChannelEnd, recall) == 24 &&
@@ -86,7 +93,9 @@ static_assert(kLayoutVersion == 5 && sizeof(ChannelEnd) == 1792 &&
               offsetof(ChannelEnd, done) == 136 && offsetof(ChannelEnd, claim) == 256 &&
               offsetof(ChannelEnd, hazard) == 384 && offsetof(ChannelEnd, offer) == 1024 &&
               offsetof(ChannelEnd, advice) == 36 && offsetof(ChannelEnd, share) == 1600 &&
-              offsetof(ChannelEnd, lacks_receive) == 1664);
+              offsetof(ChannelEnd, lacks_receive) == 1664 &&
+              offsetof(ChannelEnd, advertising) == 40 && offsetof(ChannelEnd, advert) == 1792 &&
+              offsetof(ChannelEnd, placing) == 1920);
 static_assert(sizeof(Claim) == 24 && sizeof(AccessHazard) == 520 &&
               offsetof(AccessHazard, vectors) == 8 && sizeof(Offer) == 536 &&
               offsetof(Offer, request) == 12 && offsetof(Offer, destination) == 24);

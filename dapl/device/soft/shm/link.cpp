@@ -52,6 +52,7 @@ void ShmLink::start(Descriptor socket) {
   poller.watch_end(socket_.get(), *this);
   poller.enrol(QueuePairNumber::index_of(responder_.qpn()), *this);
   peer_->add_death_listener(*this);
+  if (!responder_.receiver().shares()) follow_watcher(true);
   rest();
   if (peer_->known_dead()) note_peer_end();
   if (peer_end_ || reader_.has_news()) {
@@ -160,6 +161,9 @@ void ShmLink::close(const Fault& fault) noexcept {
                      std::memory_order_seq_cst);
   memory_.await_departure(false);
   if (!socket_) return;
+  // Their sends have succeeded, so these receives must not be flushed.
+  if (state().closed()) take_all_placed();
+  if (observing_) responder_.receiver().queue().set_listener(nullptr);
   if (!peer_end_) notify();
   context_.poller.withdraw(QueuePairNumber::index_of(responder_.qpn()));
   context_.poller.unwatch_end(socket_.get());

@@ -2,8 +2,8 @@
 // the peer's end.
 //
 // link.cpp starts, polls and ends it. link_send.cpp puts frames into the ring, link_receive.cpp
-// takes records out, link_rdma.cpp carries out our own RDMA writes and reads, and link_share.cpp
-// divides large ones between the two ends.
+// takes records out, link_rdma.cpp carries out our own RDMA writes and reads, link_share.cpp
+// divides large ones between the two ends, and link_place.cpp puts sends straight into receives.
 #pragma once
 
 #include <memory>
@@ -15,10 +15,11 @@
 #include "device/soft/shm/peer_memory.hpp"
 #include "device/soft/shm/rendezvous.hpp"
 #include "device/soft/shm/rendezvous_advisor.hpp"
+#include "device/soft/shm/watch_detector.hpp"
 
 namespace dapple::device::soft {
 
-class ShmLink final : public Link, Watcher, PeerDeathListener {
+class ShmLink final : public Link, Watcher, PeerDeathListener, ReceiveListener {
  public:
   // The longest payload that may travel as one record.
   static constexpr std::uint32_t kMaxEager = RendezvousAdvisor::kLeastSize - 1;
@@ -155,6 +156,18 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   bool settle_share(std::uint32_t key) noexcept;
   void take_share(const EagerRecord& head, const std::byte* data) noexcept;
 
+  // link_place.cpp
+  [[nodiscard]] bool peer_advertises() const {
+    return theirs_.advertising.load(std::memory_order_relaxed) != 0;
+  }
+  bool place_send(const Request& request) noexcept;
+  bool take_placed(Record record) noexcept;
+  void take_all_placed() noexcept;
+  [[gnu::noinline]] void observe_poll(unsigned taken) noexcept;
+  void follow_watcher(bool receives_changed) noexcept;
+  void on_posted() noexcept override;
+  bool free_a_slot() noexcept override;
+
   std::shared_ptr<ShmPeer> peer_;
   Channel channel_;
   ChannelEnd& ours_;
@@ -166,6 +179,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   std::uint32_t sent_since_receive_ = 0;
   Pace pace_ = Pace::single;
   std::uint8_t polls_until_steady_ = kSteadyPolls;
+  bool observing_ = false;       // the consumer's polls and posts, in case it watches its buffers
   std::optional<int> peer_end_;  // the socket's error, once the peer is known to be gone
 
   // What the peer has been told of our progress.
@@ -192,6 +206,18 @@ class ShmLink final : public Link, Watcher, PeerDeathListener {
   };
   std::optional<Share> share_;
   std::uint32_t shares_ = 0;
+
+  WatchDetector watch_;
+  bool advertising_ = false;
+  bool has_advertised_ = false;
+  std::uint32_t placed_taken_ = 0;
+  std::uint32_t placed_observed_ = 0;
+  std::uint32_t sends_placed_ = 0;
+  // The latest part of our ring that holds only records of placed sends.
+  struct {
+    std::uint64_t start = 0;
+    std::uint64_t end = 0;
+  } placed_run_;
 
   PeerMemory memory_;
   Rendezvous rendezvous_;

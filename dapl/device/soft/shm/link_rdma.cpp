@@ -128,7 +128,10 @@ bool ShmLink::write_in_frame(const Request& request) noexcept {
 
 DAT_RETURN ShmLink::post(const Request& request) noexcept {
   const bool writing = request.opcode == Opcode::write;
-  if (!writing && request.opcode != Opcode::read) return Link::post(request);
+  if (!writing && request.opcode != Opcode::read) {
+    if (peer_advertises() && place_send(request)) return DAT_SUCCESS;
+    return Link::post(request);
+  }
   if (!requester_.only_eager()) refresh();
   if (state().failed()) return Link::post(request);
   if (!requester_.only_eager()) {

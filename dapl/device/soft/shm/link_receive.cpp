@@ -41,6 +41,9 @@ bool ShmLink::poll() noexcept {
   const bool batches = pace_ >= Pace::streaming && !responder_.receiver().queue().crowded();
   const unsigned taken = take_records(batches ? kBatch : 1);
   report_progress();
+  if (observing_ || context_.poller.stands_in()) [[unlikely]] {
+    observe_poll(taken);
+  }
   bool worked = taken != 0;
   // In a conversation a reply follows, and its line can be on its way meanwhile. Asking any sooner
   // would give the peer time to take the line back.
@@ -65,7 +68,7 @@ bool ShmLink::poll() noexcept {
     pace_ = taken == kBatch ? Pace::backlogged : Pace::streaming;
   } else {
     const bool quiet = at_record_start() && admission().open() && !has_frames_due() && !peer_end_ &&
-                       polls_until_steady_ == 0;
+                       polls_until_steady_ == 0 && !observing_;
     pace_ = quiet ? Pace::idle : Pace::single;
   }
   return worked || peer_end_.has_value();
@@ -137,6 +140,7 @@ ShmLink::Taken ShmLink::take_write(Record record, bool may_hand_back) noexcept {
   WriteHead head;
   std::memcpy(&head, record.data(), sizeof head);
   const Segment target{head.target.address, head.header.length, head.target.key};
+  if (head.header.has(Header::kPlaced)) return take_placed(record) ? Taken::yes : Taken::as_frame;
   if (head.header.type != FrameType::write) return take_xrc_send(record, may_hand_back);
   if ((head.header.flags & ~Header::kWantsAck) != 0 || !admission().open() ||
       std::uint64_t{target.segment_length} + sizeof head != record.size() ||

@@ -8,8 +8,8 @@ static_assert(sizeof(EagerRecord) + ShmLink::kMaxEager <= Ring::kMaxRecord);
 DAT_RETURN ShmLink::post_send_fast(std::uint32_t length, const Segment& source,
                                    std::uint64_t cookie, std::uint32_t flags) noexcept {
   const auto size = static_cast<std::uint32_t>(sizeof(Header) + length);
-  if (length > kMaxEager || !requester_.clear() || sending_frame() || !writer_.has_room(size))
-      [[unlikely]] {
+  if (length > kMaxEager || !requester_.clear() || sending_frame() || !writer_.has_room(size) ||
+      peer_advertises()) [[unlikely]] {
     return Link::post_send_fast(length, source, cookie, flags);
   }
   std::byte* record = writer_.record();

@@ -16,6 +16,20 @@ constexpr bool kVectorsLandInOrder = true;
 constexpr bool kVectorsLandInOrder = false;
 #endif
 
+// The kernel copies with `rep movsb`, and some Intel processors then store the last byte of an even
+// length twice. A program that resets its flag as soon as it sees it would find it set again. So
+// that byte needs a vector of its own. Only a zero is no such flag: it is the top of a counter or a
+// pointer, which must land in one piece.
+bool may_end_in_flag(Cursor source, std::uint32_t size) {
+  // Only a source that the ring might have carried is looked at: another must not raise SIGSEGV.
+  constexpr std::uint32_t kLongestLookedAt = 4096;
+  if (size > kLongestLookedAt) return true;
+  std::byte last{};
+  source.skip(size - 1);
+  source.gather(&last, 1);
+  return last != std::byte{0};
+}
+
 }  // namespace
 
 AccessResult PeerMemory::access(Direction direction, Cursor local, std::uint32_t size,
@@ -27,7 +41,6 @@ AccessResult PeerMemory::access(Direction direction, Cursor local, std::uint32_t
   const MrEntry entry = slot->entry;
   if (!permits(entry, direction, address, length)) return denial();
   address += offset;
-  const std::uint32_t last = last_word_size(address, size);
 
   if (std::byte* there =
           entry.block_size != 0 ? peer_.map(*slot, key, entry, address, size) : nullptr) {
@@ -40,6 +53,7 @@ AccessResult PeerMemory::access(Direction direction, Cursor local, std::uint32_t
         recent_ = {key,   slot->serial, peer_.mappings_dropped(), entry.start, entry.length,
                    whole, slot};
       }
+      const std::uint32_t last = last_word_size(address, size);
       std::array<std::byte, kMaxLastWord> word;
       local.gather(there, size - last);
       local.gather(word.data(), last);
@@ -51,33 +65,58 @@ AccessResult PeerMemory::access(Direction direction, Cursor local, std::uint32_t
     return AccessResult::done;
   }
 
-  const Segment target{address, size, key};
+  const bool flag =
+      direction == Direction::write && offset + size == length && may_end_in_flag(local, size);
+  return cross_in_order(direction, local, {address, size, key}, slot, flag);
+}
+
+// Never by plain stores, which could not be taken back from a stopped peer before a flush.
+AccessResult PeerMemory::fill_receive(const Cursor& local, const Segment& receive) noexcept {
+  const Segment target{receive.virtual_address, local.remaining(), receive.lmr_context};
+  const PublishedKey* slot = find_key(target.lmr_context);
+  if (slot == nullptr || !slot->entry.covers(target.virtual_address, target.segment_length)) {
+    return denial();
+  }
+  return cross_in_order(Direction::write, local, target, slot, true);
+}
+
+// With the last word last, and if asked the last byte after the rest of that.
+AccessResult PeerMemory::cross_in_order(Direction direction, Cursor local, const Segment& target,
+                                        const PublishedKey* slot, bool byte_alone) noexcept {
+  const std::uint32_t size = target.segment_length;
+  const std::uint32_t key = target.lmr_context;
+  const std::uint32_t last = last_word_size(target.virtual_address, size);
   Cursor remote(&target, size);
-  if (kVectorsLandInOrder) return cross(direction, local, remote, size, last, slot, key);
+  if (kVectorsLandInOrder) {
+    const Tail tail = byte_alone ? Tail{last - 1, 1} : Tail{0, last};
+    return cross(direction, local, remote, size, tail, slot, key);
+  }
   const std::uint32_t body = size - last;
-  const AccessResult result = cross(direction, local, remote, body, 0, slot, key);
+  const AccessResult result = cross(direction, local, remote, body, {}, slot, key);
   if (result != AccessResult::done) return result;
   local.skip(body);
   remote.skip(body);
-  return cross(direction, local, remote, last, 0, slot, key);
+  return cross(direction, local, remote, last, {}, slot, key);
 }
 
 AccessResult PeerMemory::copy(Direction direction, const Cursor& local, const Cursor& remote,
                               std::uint32_t size) noexcept {
-  return cross(direction, local, remote, size, 0, nullptr, 0);
+  return cross(direction, local, remote, size, {}, nullptr, 0);
 }
 
-// One system call, with the `last` bytes in a vector of their own.
+// One system call, with each piece of the tail in vectors of its own.
 AccessResult PeerMemory::cross(Direction direction, const Cursor& local, const Cursor& remote,
-                               std::uint32_t size, std::uint32_t last, const PublishedKey* slot,
+                               std::uint32_t size, Tail tail, const PublishedKey* slot,
                                std::uint32_t key, const Permit* permit) noexcept {
   if (!peer_.attachable())
     return peer_.known_dead() ? AccessResult::ended : AccessResult::forbidden;
   std::array<iovec, kMaxSegments + kMaxLastWord> here;
-  std::size_t here_count = local.describe(here.data(), size - last);
-  Cursor end = local;
-  end.skip(size - last);
-  here_count += end.describe(&here[here_count], last);
+  std::size_t here_count = 0;
+  Cursor rest = local;
+  for (const std::uint32_t piece : {size - tail[0] - tail[1], tail[0], tail[1]}) {
+    here_count += rest.describe(&here[here_count], piece);
+    rest.skip(piece);
+  }
   const std::uint64_t state =
       std::uint64_t{current_thread_id(context_.segment.pid())} << AccessHazard::kThreadShift | key;
 

@@ -66,6 +66,8 @@ class PeerMemory {
     leave();
     return allowed;
   }
+  // Copies all of `local` to the start of a segment of one of the peer's receives.
+  AccessResult fill_receive(const Cursor& local, const Segment& receive) noexcept;
   // A copy to or from memory that the peer has named for one of its own posts.
   AccessResult copy(Direction direction, const Cursor& local, const Cursor& remote,
                     std::uint32_t size) noexcept;
@@ -78,7 +80,7 @@ class PeerMemory {
   };
   AccessResult copy_while(const Permit& permit, Direction direction, const Cursor& local,
                           const Cursor& remote, std::uint32_t size) noexcept {
-    return cross(direction, local, remote, size, 0, nullptr, permit.key, &permit);
+    return cross(direction, local, remote, size, {}, nullptr, permit.key, &permit);
   }
 
   // Whether the peer has stopped using `key`, which has been revoked. It never waits.
@@ -99,6 +101,9 @@ class PeerMemory {
 
  private:
   static constexpr std::uint32_t kMaxStore = 64 * 1024;
+
+  // The lengths of the last two pieces of a copy, which land in order after the rest.
+  using Tail = std::array<std::uint32_t, 2>;
 
   struct Recent {
     std::uint32_t key = 0;
@@ -138,9 +143,11 @@ class PeerMemory {
                                                             : AccessResult::denied;
   }
 
+  AccessResult cross_in_order(Direction direction, Cursor local, const Segment& target,
+                              const PublishedKey* slot, bool byte_alone) noexcept;
   AccessResult cross(Direction direction, const Cursor& local, const Cursor& remote,
-                     std::uint32_t size, std::uint32_t last, const PublishedKey* slot,
-                     std::uint32_t key, const Permit* permit = nullptr) noexcept;
+                     std::uint32_t size, Tail tail, const PublishedKey* slot, std::uint32_t key,
+                     const Permit* permit = nullptr) noexcept;
   // Whether the peer's announced access can no longer do anything, or is past waiting for.
   bool is_harmless(std::uint64_t state) noexcept;
 

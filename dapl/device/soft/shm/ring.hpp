@@ -115,6 +115,8 @@ class RingWriter {
     if (payload_end_ == offset()) prefetch_for_write(memory_ + offset() + kCacheLine);
   }
 
+  [[nodiscard]] std::uint64_t position() const { return position_; }
+
   // Shrinks an empty ring to its first page.
   void trim() noexcept;
 
