@@ -6,7 +6,7 @@
 //   | version | serial | record | probes | serial again | the probes' words at the time |
 //
 // The adapter rewrites a slot with one system call when the record changes. So a stopped process
-// has no slot half written, and in a running one the two serials differ while it is.
+// has no slot half written. Of a running one, a reader wants two equal readings with equal serials.
 #pragma once
 
 #include <array>

@@ -116,6 +116,7 @@ bool SocketManager::has_room(const Port& port) const noexcept {
 void SocketManager::accept_sockets(std::uint16_t number) noexcept {
   bool more = true;
   for (int count = 0;; ++count) {
+    if (challenged_.size() >= limits_.max_challenged && has_overdue_proof()) make_room(challenged_);
     const auto found = ports_.find(number);
     if (found == ports_.end()) return;
     Port& port = found->second;
@@ -137,8 +138,8 @@ bool SocketManager::accept_socket(Port& port) {
   const int error = port.socket.accept(socket, peer);
   if (error == EAGAIN) return false;
   if (error == ECONNABORTED || error == EINTR) return true;
-  if (is_shortage(error) && !unread_.empty()) {
-    make_room();
+  if (is_shortage(error) && (!unread_.empty() || has_overdue_proof())) {
+    make_room(unread_.empty() ? challenged_ : unread_);
     return true;
   }
   if (error != 0) {
@@ -163,17 +164,24 @@ bool SocketManager::accept_socket(Port& port) {
   if (slow == nullptr || !slow->setup) return true;
   if (slow->setup->handshake.stage() != Stage::awaiting_request) return true;
   reactor_.set(slow->setup->timer, Clock::now() + limits_.message_time, slow->token());
-  if (unread_.size() > limits_.max_unread) make_room();
+  if (unread_.size() > limits_.max_unread) make_room(unread_);
   return true;
 }
 
+bool SocketManager::has_overdue_proof() const noexcept {
+  return !challenged_.empty() &&
+         Clock::now() - (challenged_.front().timer.when - limits_.message_time) >=
+             limits_.proof_grace;
+}
+
 // Drops the socket that has been silent longest, unless its request has just come.
-void SocketManager::make_room() noexcept {
-  const ConnectionId id = unread_.front().id;
+void SocketManager::make_room(SetupList& waiting) noexcept {
+  const ConnectionId id = waiting.front().id;
+  const Stage stage = waiting.front().handshake.stage();
   serve(id);
   CmId* oldest = find(id);
   if (oldest == nullptr || !oldest->setup) return;
-  if (oldest->setup->handshake.stage() != Stage::awaiting_request) return;
+  if (oldest->setup->handshake.stage() != stage) return;
   finish(*oldest, {.topic = Topic::cm,
                    .cause = "dropped with no whole request, to make room for newer connections"});
 }

@@ -139,7 +139,8 @@ class SocketManager final : public Manager, private Reactor::Client {
   [[nodiscard]] bool has_room(const Port& port) const noexcept;
   void accept_sockets(std::uint16_t number) noexcept;
   bool accept_socket(Port& port);
-  void make_room() noexcept;
+  [[nodiscard]] bool has_overdue_proof() const noexcept;
+  void make_room(SetupList& waiting) noexcept;
   Listener* route(const CmId& connection) noexcept;
   void admit(CmId& connection);
   bool offer(ListenerId listener, CmId& connection) noexcept;

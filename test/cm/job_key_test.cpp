@@ -227,8 +227,8 @@ BOOST_AUTO_TEST_CASE(silent_strangers_do_not_crowd_out_a_peer_that_was_challenge
   BOOST_TEST(!greeted.is_readable());
 }
 
-BOOST_AUTO_TEST_CASE(a_proof_that_never_comes_has_a_deadline_and_a_bound) {
-  const KeyedListener listener({.message_time = 300ms, .max_challenged = 1});
+void expect_silent_caller_to_make_way(const Limits& limits) {
+  const KeyedListener listener(limits);
   const RawSocket first = listener.call();
   first.send(known_hello());
   BOOST_REQUIRE(first.receive(kGreeting).size() == kGreeting);
@@ -237,6 +237,14 @@ BOOST_AUTO_TEST_CASE(a_proof_that_never_comes_has_a_deadline_and_a_bound) {
   BOOST_TEST(second.receive(kGreeting).size() == kGreeting);
   BOOST_TEST(first.is_readable());
   BOOST_TEST(first.receive_all().empty());
+}
+
+BOOST_AUTO_TEST_CASE(a_proof_that_never_comes_has_a_deadline_and_a_bound) {
+  expect_silent_caller_to_make_way({.message_time = 300ms, .max_challenged = 1, .proof_grace = 1h});
+}
+
+BOOST_AUTO_TEST_CASE(a_replayed_hello_cannot_hold_a_place_that_another_needs) {
+  expect_silent_caller_to_make_way({.message_time = 1h, .max_challenged = 1, .proof_grace = 100ms});
 }
 
 BOOST_AUTO_TEST_CASE(a_connect_times_out_while_it_waits_for_the_challenge) {

@@ -81,6 +81,35 @@ BOOST_AUTO_TEST_CASE(a_claim_that_is_never_carried_out_is_taken_back) {
   expect_late_target_to_copy_nothing();
 }
 
+BOOST_AUTO_TEST_CASE(nothing_completes_while_the_target_may_be_in_its_system_call) {
+  soft::AccessHazard& hazard = channel.theirs().hazard;
+  meanwhile = [&] {
+    hazard.vectors[0].iov_len = 1;
+    hazard.state =
+        std::uint64_t{static_cast<std::uint32_t>(::gettid())} << 33 | ++channel.ours().share;
+  };
+  initiator.post(Opcode::write, host.segment(0, kSize), target_host.segment(0, kSize));
+  BOOST_REQUIRE(poll_until({&host}, [&] { return hazard.vectors[0].iov_len == 0; }));
+  for (int polls = 0; polls < 100; ++polls) host.poll();
+  BOOST_TEST(host.completions.all.empty());
+  hazard.state = 0;
+  BOOST_TEST(poll_until({&host}, [this] { return !host.completions.all.empty(); }));
+}
+
+// The initiator takes the part back just as the target's call is about to start.
+BOOST_AUTO_TEST_CASE(a_target_that_has_lost_its_claim_does_not_try_again) {
+  meanwhile = [this] {
+    meanwhile = [this] {
+      channel.ours().share -= 2;
+      channel.theirs().hazard.vectors[0].iov_len = 0;
+    };
+    BOOST_REQUIRE(poll_until({&target_host}, [] { return copied != 0; }));
+    BOOST_TEST(target_host.untouched());
+    copied = 0;
+  };
+  transfer(Opcode::write);
+}
+
 BOOST_AUTO_TEST_CASE(a_target_checks_the_key_for_itself) {
   copies.meanwhile = [this] {
     soft::RingReader reader(channel.outbound());

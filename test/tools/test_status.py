@@ -142,7 +142,7 @@ class Status(StatusTest):
     def test_where_reading_memory_is_forbidden_the_process_answers(self):
         self.start_job()
         self.tell("crrst")
-        self.assertTrue(self.process(env=fault("yama"))["current"])
+        self.eventually(lambda: self.process(env=fault("yama"))["current"], True)
         self.assertEqual(self.ends(env=fault("yama"))[1]["totals"]["sends"], 1)
         self.tell("st")
         self.stop_job()

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -56,9 +57,20 @@ std::optional<status::Slot<Record>> read_slot(const File& file, std::size_t inde
     status::Slot<Record> slot{};
     const auto offset = static_cast<off_t>(index * status::kSlotSize);
     if (::pread(file.get(), &slot, sizeof slot, offset) <= 0) return std::nullopt;
-    if (slot.head.serial == slot.head.serial_again && slot.head.probes.is_sound()) return slot;
+    status::Slot<Record> again{};
+    if (::pread(file.get(), &again, sizeof again, offset) > 0 &&
+        std::memcmp(&slot, &again, sizeof slot) == 0 &&
+        slot.head.serial == slot.head.serial_again && slot.head.probes.is_sound()) {
+      return slot;
+    }
   }
   return status::Slot<Record>{};
+}
+
+// Otherwise its numbers name other processes here.
+bool proc_shows_our_pids() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self", ignored).string() == concat(::getpid());
 }
 
 class StatusReader {
@@ -74,7 +86,7 @@ class StatusReader {
     }
     auto slot = read_slot<status::AdapterRecord>(file_, 0);
     if (!slot) return;
-    direct_ = copy_words(*slot);
+    direct_ = proc_shows_our_pids() && copy_words(*slot);
     if (!direct_) {
       if (process_.stopped || !ask_for_words(slot->head.record)) process_.current = false;
       slot = read_slot<status::AdapterRecord>(file_, 0);

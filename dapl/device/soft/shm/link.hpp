@@ -153,7 +153,7 @@ class ShmLink final : public Link, Watcher, PeerDeathListener, ReceiveListener {
   bool suits_sharing(Direction direction, std::uint32_t segment_count, std::uint64_t address,
                      std::uint32_t length, std::uint32_t key) noexcept;
   std::uint32_t offer_share(const Work& work, std::uint32_t offset, std::uint32_t end) noexcept;
-  bool settle_share(std::uint32_t key) noexcept;
+  bool settle_share() noexcept;
   void take_share(const EagerRecord& head, const std::byte* data) noexcept;
 
   // link_place.cpp

@@ -314,7 +314,7 @@ Link::Route ShmLink::access_directly(const Work& work, std::uint32_t& budget) no
   if (length == 0) return Route::done;
   if (share_) {
     const bool forbidden = share_->forbidden;
-    if (!settle_share(work.remote_key)) return Route::wait;
+    if (!settle_share()) return Route::wait;
     if (forbidden) {
       direct_offset_ = 0;
       return Route::stream;

@@ -76,7 +76,7 @@ std::uint32_t ShmLink::offer_share(const Work& work, std::uint32_t offset,
 
 // Follows our own part. False while the target may still be copying. If it has done its part,
 // direct_offset_ moves past that.
-bool ShmLink::settle_share(std::uint32_t key) noexcept {
+bool ShmLink::settle_share() noexcept {
   using namespace std::chrono_literals;
   // The two parts take about as long, so a short spin nearly always saves a second poll.
   constexpr auto kSpin = 40us;
@@ -89,14 +89,14 @@ bool ShmLink::settle_share(std::uint32_t key) noexcept {
   if (stands(ShareState::claimed)) {
     if (!share_->awaited_since) share_->awaited_since = Clock::now();
     while (stands(ShareState::claimed) && Clock::now() - *share_->awaited_since < kSpin) relax();
-    if (Clock::now() - *share_->awaited_since > kPatience &&
-        advance_share(ours_.share, serial, ShareState::claimed, ShareState::none)) {
-      memory_.begin_wait();
+    if (Clock::now() - *share_->awaited_since > kPatience) {
+      advance_share(ours_.share, serial, ShareState::claimed, ShareState::none);
     }
   }
   if (stands(ShareState::done)) {
     direct_offset_ = share_->end;
-  } else if (stands(ShareState::claimed) || !memory_.has_released(key)) {
+  } else if (stands(ShareState::claimed) ||
+             !memory_.has_released(share_word(serial, ShareState::claimed))) {
     context_.poller.poll_again_later(*this);
     context_.poller.set_alarm(*this);
     return false;
@@ -118,7 +118,7 @@ void ShmLink::take_share(const EagerRecord& head, const std::byte* data) noexcep
     return;
   }
   const AccessResult result =
-      memory_.copy_while({&theirs_.share, share_word(part.serial, ShareState::claimed), head.key},
+      memory_.copy_while({&theirs_.share, share_word(part.serial, ShareState::claimed)},
                          writing ? Direction::read : Direction::write, Cursor(&ours, part.length),
                          Cursor(&theirs, part.length), part.length);
   advance_share(theirs_.share, part.serial, ShareState::claimed,

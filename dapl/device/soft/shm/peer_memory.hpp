@@ -71,16 +71,15 @@ class PeerMemory {
   // A copy to or from memory that the peer has named for one of its own posts.
   AccessResult copy(Direction direction, const Cursor& local, const Cursor& remote,
                     std::uint32_t size) noexcept;
-  // The same, for as long as a word of the peer's has some value. It is announced under `key`, so
-  // that a peer which changes the word can then ask has_released.
+  // The same, for as long as a word of the peer's has some value. The access is announced under
+  // that value as its key, so that a peer which changes the word can then ask has_released.
   struct Permit {
     const std::atomic<std::uint32_t>* word;
     std::uint32_t value;
-    std::uint32_t key;
   };
   AccessResult copy_while(const Permit& permit, Direction direction, const Cursor& local,
                           const Cursor& remote, std::uint32_t size) noexcept {
-    return cross(direction, local, remote, size, {}, nullptr, permit.key, &permit);
+    return cross(direction, local, remote, size, {}, nullptr, permit.value, &permit);
   }
 
   // Whether the peer has stopped using `key`, which has been revoked. It never waits.
@@ -88,8 +87,6 @@ class PeerMemory {
     const std::uint64_t state = theirs_.hazard.state.load(std::memory_order_seq_cst);
     return state == 0 || static_cast<std::uint32_t>(state) != key || is_harmless(state);
   }
-  // Comes first where the same access may have been waited for before.
-  void begin_wait() noexcept { awaited_ = 0; }
   // True if the peer is using no key, and will announce its next access in our bell.
   bool stop_watching() noexcept {
     watched_.store(0);

@@ -151,6 +151,16 @@ std::shared_ptr<PeerSegment> SegmentExchange::take_grant(const HandoverSocket& s
   return adopt(*answer);
 }
 
+void SegmentExchange::expect(OfferSlot& slot) noexcept {
+  slots_.insert(slot);
+  try {
+    // A shortage of descriptors may have closed the socket.
+    if (epoll_ && !listener_) listen();
+  } catch (const std::exception& error) {
+    log_refusal(error);
+  }
+}
+
 void SegmentExchange::serve() noexcept {
   std::erase_if(silent_, [this](const HandoverSocket& socket) { return answer(socket); });
   for (int count = 0; count < kHandoverBatch && accept_one(); ++count) {

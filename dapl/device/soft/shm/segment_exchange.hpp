@@ -55,7 +55,7 @@ class SegmentExchange {
   // Null if the answer has not come. Any worker may call it.
   std::shared_ptr<PeerSegment> take_grant(const HandoverSocket& socket, const cm::Gid& from);
 
-  void expect(OfferSlot& slot) noexcept { slots_.insert(slot); }
+  void expect(OfferSlot& slot) noexcept;
   // Serves the socket as far as an offer that is known to have been sent.
   void collect(const OfferSlot& slot) noexcept;
 

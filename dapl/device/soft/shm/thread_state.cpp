@@ -30,11 +30,11 @@ class TaskFile {
   }
 
   [[nodiscard]] bool gone() const { return gone_; }
+  [[nodiscard]] std::string_view text() const { return {text_.data(), size_}; }
   // What follows the last `separator`, if there is one.
   [[nodiscard]] std::string_view after_last(std::string_view separator) const {
-    const std::string_view text(text_.data(), size_);
-    const std::size_t at = text.rfind(separator);
-    return at == std::string_view::npos ? std::string_view() : text.substr(at + separator.size());
+    const std::size_t at = text().rfind(separator);
+    return at == std::string_view::npos ? std::string_view() : text().substr(at + separator.size());
   }
 
  private:
@@ -48,7 +48,11 @@ class TaskFile {
 bool is_stopped_or_gone(pid_t process, std::uint32_t thread) noexcept {
   const TaskFile status(process, thread, "stat");
   // The state follows the name, which is in brackets and may hold anything.
-  return status.gone() || status.after_last(") ").find_first_of("TtZX") == 0;
+  if (status.gone() || status.after_last(") ").find_first_of("TtZX") == 0) return true;
+  // A cgroup's freezer shows only in where the thread sleeps. The second version's may be inlined.
+  const TaskFile place(process, thread, "wchan");
+  return place.text() == "get_signal" || place.text() == "do_freezer_trap" ||
+         place.text() == "__refrigerator";
 }
 
 // proc(5): the file holds "running", or numbers that end with the program counter. The kernel gives

@@ -25,7 +25,8 @@ inline std::uint32_t current_thread_id(pid_t process) noexcept {
 
 // To both of these, a `process` of 0 is one in another PID namespace, of which nothing is known.
 
-// Whether the thread is stopped or gone, and so certainly not in the middle of a system call.
+// Whether the thread is stopped, frozen or gone, and so certainly not in the middle of a system
+// call.
 bool is_stopped_or_gone(pid_t process, std::uint32_t thread) noexcept;
 
 // The next instruction of a thread that is off its processor and not waiting for one: stopped,
