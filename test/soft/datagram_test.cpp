@@ -7,17 +7,13 @@
 #include <set>
 
 #include "core/reply_cache.hpp"
+#include "device/soft/burst.hpp"
 #include "device/soft/shm/inbox.hpp"
 #include "device/soft/shm/segment.hpp"
-#include "device/soft/ud/burst.hpp"
 #include "soft/rig.hpp"
 
 using namespace rig;
 namespace cm = dapple::cm;
-
-namespace {
-thread_local std::optional<soft::Clock::time_point> stopped_clock;
-}  // namespace
 
 // The linker sends calls of steady_clock::now here.
 soft::Clock::time_point real_now() asm("__real__ZNSt6chrono3_V212steady_clock3nowEv");

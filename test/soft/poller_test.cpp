@@ -1,6 +1,8 @@
 // What keeps idle connections from slowing a busy one.
 #include "device/soft/poller.hpp"
 
+#include <poll.h>
+
 #include <boost/test/unit_test.hpp>
 
 #include "soft/rig.hpp"
@@ -63,6 +65,27 @@ BOOST_AUTO_TEST_CASE(a_busy_task_cannot_put_off_the_alarm_of_another) {
     poller.service_control();
     return waiting.alarmed;
   }));
+}
+
+BOOST_AUTO_TEST_CASE(the_timer_of_a_hold_runs_until_the_last_holder_lets_go) {
+  dapple::Random random;
+  rig::soft::ShmSegment segment(random);
+  rig::soft::Poller poller(segment, 0);
+  const auto fires_within = [&](int milliseconds) {
+    pollfd control{poller.control_descriptor(), POLLIN, 0};
+    return ::poll(&control, 1, milliseconds) == 1;
+  };
+  poller.begin_hold(std::chrono::milliseconds(1));
+  poller.begin_hold(std::chrono::hours(1));
+  poller.end_hold();
+  BOOST_TEST(fires_within(20'000));
+  poller.end_hold();
+  BOOST_TEST(!fires_within(0));
+
+  poller.poll_within(std::chrono::milliseconds(2));
+  poller.begin_hold(std::chrono::milliseconds(1));
+  poller.end_hold();
+  BOOST_TEST(fires_within(20'000));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

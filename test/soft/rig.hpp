@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -18,6 +19,8 @@ using namespace dapple::device;
 using dapple::Descriptor;
 
 inline constexpr std::byte kUntouched{0xee};
+// While it is set, this is the thread's time.
+inline thread_local std::optional<std::chrono::steady_clock::time_point> stopped_clock;
 
 class Completions final : public CompletionSink {
  public:

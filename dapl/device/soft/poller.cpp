@@ -101,7 +101,7 @@ void Poller::service_control() noexcept {
 void Poller::on_timer() noexcept {
   std::uint64_t expiries = 0;
   raw::read(timer_.get(), &expiries, sizeof expiries);
-  timer_deadline_ = poll_deadline_ = backstop_deadline_ = Clock::time_point::max();
+  timer_deadline_ = poll_deadline_ = backstop_deadline_ = hold_deadline_ = Clock::time_point::max();
   for (decltype(alarms_) due = std::move(alarms_); !due.empty();) {
     Task& task = due.front();
     due.pop_front();
@@ -155,6 +155,18 @@ void Poller::poll_within(std::chrono::microseconds delay) noexcept {
   if (poll_deadline_ < timer_deadline_) set_timer(poll_deadline_);
 }
 
+void Poller::begin_hold(std::chrono::microseconds longest) noexcept {
+  ++holders_;
+  hold_deadline_ = std::min(hold_deadline_, Clock::now() + longest);
+  if (hold_deadline_ < timer_deadline_) set_timer(hold_deadline_);
+}
+
+void Poller::end_hold() noexcept {
+  if (--holders_ != 0) return;
+  hold_deadline_ = Clock::time_point::max();
+  reset_timer();
+}
+
 void Poller::set_alarm(Task& task) noexcept {
   if (!task.alarm_hook_.is_linked()) alarms_.push_back(task);
   poll_within(kAlarmDelay);
@@ -163,7 +175,11 @@ void Poller::set_alarm(Task& task) noexcept {
 void Poller::postpone_backstops(Clock::time_point now) noexcept {
   if (backstop_deadline_ > now + kAlarmDelay / 2) return;
   backstop_deadline_ = now + kAlarmDelay;
-  const Clock::time_point deadline = std::min(backstop_deadline_, poll_deadline_);
+  reset_timer();
+}
+
+void Poller::reset_timer() noexcept {
+  const Clock::time_point deadline = std::min({backstop_deadline_, poll_deadline_, hold_deadline_});
   if (deadline != timer_deadline_) set_timer(deadline);
 }
 

@@ -83,6 +83,9 @@ class Poller {
 
   // It wraps.
   [[nodiscard]] std::uint32_t polls() const { return idle_polls_ + busy_polls_; }
+  [[nodiscard]] bool polls_one_task() const {
+    return !hot_.empty() && &hot_.front() == &hot_.back();
+  }
 
   [[nodiscard]] int data_descriptor() const { return data_epoll_.get(); }
   [[nodiscard]] int control_descriptor() const { return control_epoll_.get(); }
@@ -114,6 +117,10 @@ class Poller {
   void forget(Task& task) noexcept;
   // Makes sure of a poll within `delay`, whatever the consumer does.
   void poll_within(std::chrono::microseconds delay) noexcept;
+  // The same for a task that holds frames back, until it says that it has let them go. Then the
+  // progress thread is not woken for nothing.
+  void begin_hold(std::chrono::microseconds longest) noexcept;
+  void end_hold() noexcept;
   // Calls the task's on_alarm() within about 2 ms, whatever the consumer does.
   void set_alarm(Task& task) noexcept;
   // The same, but polls may put it off for ever. It is for a task that is awake, and whose
@@ -182,6 +189,7 @@ class Poller {
   void sweep() noexcept;
   void on_timer() noexcept;
   void set_timer(Clock::time_point deadline) noexcept;
+  void reset_timer() noexcept;
   void make_patrol() noexcept;
   void schedule_sweep() noexcept;
 
@@ -212,12 +220,14 @@ class Poller {
   std::uint32_t sockets_ = 0;
   std::uint32_t live_sockets_ = 0;
   std::uint32_t hot_sockets_ = 0;
+  std::uint32_t holders_ = 0;
   long last_chore_ = 0;
   Clock::time_point last_sweep_;
   Clock::time_point last_socket_check_;
   Clock::time_point poll_deadline_ = Clock::time_point::max();
   Clock::time_point backstop_deadline_ = Clock::time_point::max();
-  Clock::time_point timer_deadline_ = Clock::time_point::max();  // the earlier of those
+  Clock::time_point hold_deadline_ = Clock::time_point::max();
+  Clock::time_point timer_deadline_ = Clock::time_point::max();  // the earliest of those
 
   Descriptor data_epoll_;
   Descriptor control_epoll_;

@@ -17,7 +17,10 @@ namespace {
 constexpr std::uint32_t kMaxCopied = 16 * 1024;
 constexpr std::size_t kInboundSize = std::size_t{32} * 1024;
 constexpr std::size_t kOutboundSize = std::size_t{64} * 1024;
+// Enough for a head, but little of a payload that could also be read straight in.
+constexpr std::size_t kShortRead = 1024;
 constexpr unsigned kFramesPerPoll = 256;
+constexpr std::chrono::microseconds kLongestHold{200};
 
 iovec vector_of(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
 
@@ -78,13 +81,19 @@ bool TcpLink::progress() noexcept {
   bool worked = false;
   // An acknowledgement waits one poll, in case the consumer has a reply to carry it.
   if (ack_due_ != AckDue::eventually) queue_ack();
-  // A burst of posts is held back only while it lasts.
-  if (!std::exchange(posted_since_poll_, false)) worked |= flush();
+  // A burst is held across a poll only if it has already gone on after one. Other consumers may
+  // well give up the processor when they find nothing.
+  const bool after_post = std::exchange(posted_since_poll_, false);
+  if (!after_post) ++idle_polls_;
+  if (!after_post || !polls_in_burst_) worked |= release();
 
   readable_ |= context_.poller.tries_sockets();
   const bool received = receive(kFramesPerPoll);
   const std::size_t held = out_.content().size();
-  if (has_frames_due() || requester_.has_unsent()) worked |= transmit();
+  if (has_frames_due() || requester_.has_unsent()) {
+    // Longer calls are quicker, so a link that keeps no other waiting does as much as a post.
+    worked |= transmit(context_.poller.polls_one_task() ? kPostBudget : kPollBudget);
+  }
   if (out_.content().size() != held) flush();
   deposit_ack();
   if (out_.content().empty()) worked |= conclude_rejection();
@@ -106,32 +115,42 @@ void TcpLink::collect_acks() noexcept {
 }
 
 void TcpLink::on_queued() noexcept {
-  using namespace std::chrono_literals;
   Poller& poller = context_.poller;
   poller.wake(*this);
-  const bool starts_batch = out_.content().empty();
-  const bool hold = in_burst() && !has_frames_due();
+  // A lone message never waits, not even for a reading of the clock.
+  const bool alone = requester_.in_flight() == 0;
+  const bool in_burst = !alone && burst_.may_hold(Clock::now(), idle_polls_) && !has_frames_due();
+  polls_in_burst_ = in_burst && (polls_in_burst_ || !posted_since_poll_);
+  posted_since_poll_ = true;
   transmit(kPostBudget);
-  if (hold) {
-    posted_since_poll_ = true;
-    if (starts_batch) poller.poll_within(200us);
+  if (in_burst && !out_.content().empty()) {
+    hold();
   } else {
-    flush();
+    release();
+    const Clock::time_point now = Clock::now();
+    if (alone) burst_.begin(now, idle_polls_);
+    burst_.note_sent(now);
+    if (pauses_) pauses_->note_call(now);
   }
-  if (requester_.in_flight() > 1) last_post_ = Clock::now();
-  if (pauses_ && !hold) pauses_->note_call(Clock::now());
   settle();
   if (!state().closed() &&
-      (sending_frame() || requester_.has_unsent() || (!hold && !out_.content().empty()))) {
+      (sending_frame() || requester_.has_unsent() || (!holding_ && !out_.content().empty()))) {
     poller.rouse(*this);
   }
 }
 
-// Whether this post follows hard on others that are still in flight. A lone message never does.
-bool TcpLink::in_burst() noexcept {
-  using namespace std::chrono_literals;
-  constexpr std::uint32_t kSentAtOnce = 3;
-  return requester_.in_flight() >= kSentAtOnce && Clock::now() - last_post_ < 3us;
+void TcpLink::hold() noexcept {
+  if (!std::exchange(holding_, true)) context_.poller.begin_hold(kLongestHold);
+}
+
+// Sends what has been held back. Returns whether any of it left.
+bool TcpLink::release() noexcept {
+  const bool sent = flush();
+  if (std::exchange(holding_, false)) {
+    context_.poller.end_hold();
+    burst_.note_sent(Clock::now());
+  }
+  return sent;
 }
 
 void TcpLink::rest() noexcept {
@@ -149,7 +168,7 @@ void TcpLink::rest() noexcept {
       ack_due_ != AckDue::eventually) {
     queue_ack();
   }
-  flush();
+  release();
   const bool needs_room = sending_frame() || !out_.content().empty();
   if (watched_ && std::exchange(watching_for_room_, needs_room) != needs_room) {
     context_.poller.watch_for_room(socket_.get(), *this, needs_room);
@@ -193,14 +212,19 @@ void TcpLink::deposit_ack() noexcept {
 Bytes TcpLink::peek(std::size_t size) noexcept {
   if (in_.content().size() < size) {
     in_.compact();
-    iovec vector = vector_of(in_.room());
+    iovec vector = vector_of(read_ahead());
     in_.added(read_socket(&vector, 1));
     if (in_.content().size() < size) return {};
   }
   return in_.content();
 }
 
+std::span<std::byte> TcpLink::read_ahead() const noexcept {
+  return reads_bulk_ ? in_.room().first(kShortRead) : in_.room();
+}
+
 bool TcpLink::fill(RecvScatter& scatter) noexcept {
+  reads_bulk_ = frame().header.length > kMaxCopied && !admission().discarding();
   bool worked = !in_.content().empty();
   in_.removed(scatter.feed(in_.content()));
   if (scatter.done()) return worked;
@@ -208,10 +232,7 @@ bool TcpLink::fill(RecvScatter& scatter) noexcept {
   std::array<iovec, kMaxSegments + 1> vectors;
   const std::uint32_t body = std::min(scatter.body_size(), kPollBudget);
   std::size_t count = scatter.body().describe(vectors.data(), body);
-  if (body == scatter.body_size()) {
-    // Enough for the next head, but little of a payload that could also be read straight in.
-    vectors[count++] = vector_of(in_.room().first(body > kMaxCopied ? 1024 : kInboundSize));
-  }
+  if (body == scatter.body_size()) vectors[count++] = vector_of(read_ahead());
   const std::size_t size = read_socket(vectors.data(), count);
   const auto direct = static_cast<std::uint32_t>(std::min<std::size_t>(size, body));
   if (direct != 0) scatter.body_filled(direct);
@@ -282,8 +303,10 @@ bool TcpLink::write(Outgoing& frame, std::uint32_t budget) noexcept {
   std::array<iovec, kMaxSegments + 2> vectors;
   vectors[0] = vector_of(out_.content());
   vectors[1] = vector_of(head);
-  const std::size_t count = 2 + frame.payload.describe(&vectors[2], std::min(payload, budget));
-  const std::size_t size = write_socket(vectors.data(), count);
+  const std::uint32_t piece = std::min(payload, budget);
+  const std::size_t count = 2 + frame.payload.describe(&vectors[2], piece);
+  // A short segment costs the kernel almost as much as a full one, so it waits for the next piece.
+  const std::size_t size = write_socket(vectors.data(), count, piece < payload ? MSG_MORE : 0);
   const std::size_t of_buffer = std::min(size, vectors[0].iov_len);
   const std::size_t of_head = std::min(size - of_buffer, head.size());
   out_.removed(of_buffer);
@@ -296,8 +319,9 @@ bool TcpLink::flush() noexcept {
   if (out_.content().empty()) {
     // tcp(7): setting this sends what is pending.
     const int on = 1;
-    if (std::exchange(corked_, false))
+    if (!sending_frame() && std::exchange(corked_, false)) {
       ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    }
     return false;
   }
   iovec vector = vector_of(out_.content());
@@ -342,7 +366,7 @@ void TcpLink::close(const Fault& fault) noexcept {
     }
     write(outgoing_, kPollBudget);
   }
-  flush();
+  release();
   const bool peer_has_ended = !watched_;
   stop_watching();
   // Closing over unread data sends a reset, which would drop what we have not sent yet.

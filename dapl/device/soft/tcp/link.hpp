@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/silence.hpp"
+#include "device/soft/burst.hpp"
 #include "device/soft/rc/link.hpp"
 #include "device/soft/tcp/pause_detector.hpp"
 
@@ -61,13 +62,15 @@ class TcpLink final : public Link, Watcher, Patrolled {
   void on_descriptor_ready() noexcept override;
   void on_patrol() noexcept override;
 
+  [[nodiscard]] std::span<std::byte> read_ahead() const noexcept;
   std::size_t read_socket(iovec* vectors, std::size_t count) noexcept;
   std::size_t write_socket(iovec* vectors, std::size_t count, int flags = 0) noexcept;
   void on_socket_error(int error) noexcept;
   bool flush() noexcept;
   void queue_ack() noexcept;
   void deposit_ack() noexcept;
-  bool in_burst() noexcept;
+  void hold() noexcept;
+  bool release() noexcept;
   void stop_watching() noexcept;
 
   Descriptor socket_;
@@ -78,12 +81,16 @@ class TcpLink final : public Link, Watcher, Patrolled {
   AckDue ack_due_ = AckDue::eventually;
   bool corked_ = false;  // the kernel is holding what we last wrote
   bool readable_ = true;
+  bool reads_bulk_ = false;  // the last payload was long, so the next probably is
   bool watched_ = false;
   bool watching_for_room_ = false;
   bool posted_since_poll_ = false;
+  bool holding_ = false;          // what is in out_ waits for the burst's next post
+  bool polls_in_burst_ = false;   // the consumer has polled between this burst's posts
+  std::uint32_t idle_polls_ = 0;  // those that followed no post; each ends a burst
   int write_error_ = 0;
   SilenceCheck silence_{context_.peer_timeout};
-  Clock::time_point last_post_;
+  BurstDetector burst_;
   // Only from one of the peer's RDMA operations until the next rest, since it costs each poll a
   // reading of the clock.
   std::optional<PauseDetector> pauses_;

@@ -10,9 +10,9 @@
 #include <memory>
 #include <vector>
 
+#include "device/soft/burst.hpp"
 #include "device/soft/receive_queue.hpp"
 #include "device/soft/request_completion.hpp"
-#include "device/soft/ud/burst.hpp"
 #include "device/soft/ud/port.hpp"
 #include "device/udp/outbox.hpp"
 

@@ -20,14 +20,20 @@ class BurstDetector {
 
   // `polls` is any count that changes with each poll.
   [[nodiscard]] bool may_hold(TimePoint now, std::uint32_t polls) noexcept {
-    const bool follows = std::exchange(polls_, polls) == polls && now - last_post_ < kLongestGap;
-    last_post_ = now;
+    const bool follows = polls_ == polls && now - last_post_ < kLongestGap;
     if (!follows) {
-      expects_burst_ = std::exchange(length_, 1) >= kShortestBurst;
+      begin(now, polls);
       return false;
     }
+    last_post_ = now;
     if (length_ < kShortestBurst) ++length_;
     return expects_burst_ || length_ == kShortestBurst;
+  }
+  // For a post that is known to follow no other.
+  void begin(TimePoint now, std::uint32_t polls) noexcept {
+    last_post_ = now;
+    polls_ = polls;
+    expects_burst_ = std::exchange(length_, 1) >= kShortestBurst;
   }
   // The time that a send took is no gap.
   void note_sent(TimePoint now) noexcept { last_post_ = now; }
