@@ -176,7 +176,7 @@ void SocketManager::guarded(ConnectionId id, Step step) noexcept {
   try {
     if (CmId* connection = find(id)) step(*connection);
   } catch (const std::bad_alloc&) {
-    fail("out of memory");
+    fail("out of memory; free some, or raise the limit (ulimit -v, or the cgroup's memory.max)");
   } catch (const std::exception& error) {
     fail(error.what());
   } catch (...) {
