@@ -83,7 +83,7 @@ BOOST_AUTO_TEST_CASE(a_claim_that_is_never_carried_out_is_taken_back) {
 
 BOOST_AUTO_TEST_CASE(nothing_completes_while_the_target_may_be_in_its_system_call) {
   soft::AccessHazard& hazard = channel.theirs().hazard;
-  meanwhile = [&] {
+  copies.meanwhile = [&] {
     hazard.vectors[0].iov_len = 1;
     hazard.state =
         std::uint64_t{static_cast<std::uint32_t>(::gettid())} << 33 | ++channel.ours().share;
@@ -98,14 +98,14 @@ BOOST_AUTO_TEST_CASE(nothing_completes_while_the_target_may_be_in_its_system_cal
 
 // The initiator takes the part back just as the target's call is about to start.
 BOOST_AUTO_TEST_CASE(a_target_that_has_lost_its_claim_does_not_try_again) {
-  meanwhile = [this] {
-    meanwhile = [this] {
+  copies.meanwhile = [this] {
+    copies.meanwhile = [this] {
       channel.ours().share -= 2;
       channel.theirs().hazard.vectors[0].iov_len = 0;
     };
-    BOOST_REQUIRE(poll_until({&target_host}, [] { return copied != 0; }));
+    BOOST_REQUIRE(poll_until({&target_host}, [this] { return copies.bytes != 0; }));
     BOOST_TEST(target_host.untouched());
-    copied = 0;
+    copies.bytes = 0;
   };
   transfer(Opcode::write);
 }
