@@ -37,7 +37,7 @@ void RingWriter::prefetch(std::uint32_t size) const noexcept {
   // In a shorter lap, the lines ahead may be those that the reader has yet to read.
   if (tuning.hand_back_lines || lap_size_ < 2 * size) return;
   std::uint32_t at = offset();
-  for (std::uint32_t lines = size / kCacheLine; lines != 0; --lines) {
+  for (std::size_t lines = size / kCacheLine; lines != 0; --lines) {
     at = at + kCacheLine < lap_size_ ? at + std::uint32_t{kCacheLine} : 0;
     prefetch_for_write(memory_ + at);
   }
