@@ -69,6 +69,23 @@ BOOST_FIXTURE_TEST_CASE(more_messages_than_the_queues_hold_arrive_in_order, Conn
   }
 }
 
+// One turn finds two messages and posts their handlers, and the next finds the third alone.
+BOOST_FIXTURE_TEST_CASE(a_lone_handler_does_not_overtake_those_that_are_posted, Connected) {
+  std::string order;
+  for (const char name : {'a', 'b', 'c'}) {
+    server.async_receive(remote.bytes().first(8), [&order, name](error_code error, std::size_t) {
+      order += error ? '!' : name;
+    });
+  }
+  client.send(local.bytes().first(8));
+  client.send(local.bytes().first(8));
+  io.restart();
+  io.run_one_for(60s);
+  client.send(local.bytes().first(8));
+  run();
+  BOOST_TEST(order == "abc");
+}
+
 BOOST_FIXTURE_TEST_CASE(more_writes_than_the_queue_holds_wait_their_turn, Connected) {
   std::ranges::copy(random_bytes(local.size()), local.begin());
   std::deque<Outcome<>> written(512);

@@ -25,6 +25,18 @@ struct Sockets : TwoAdapters {
 
 inline asio::const_buffer payload(std::string_view text) { return {text.data(), text.size()}; }
 
+// For a test that frees its qualifier and wants it back: listen(0) elsewhere would take a low one.
+inline Endpoint listen_out_of_the_way(DatagramSocket& socket) {
+  const auto first = static_cast<Qualifier>(20'000 + ::getpid() % 10'000);
+  for (Qualifier qualifier = first;; ++qualifier) {
+    try {
+      return socket.listen(qualifier);
+    } catch (const boost::system::system_error&) {
+      if (qualifier == first + 100) throw;
+    }
+  }
+}
+
 template <class Value>
 std::string printed(const Value& value) {
   return (std::ostringstream() << value).str();
@@ -240,7 +252,7 @@ BOOST_AUTO_TEST_CASE(a_socket_that_only_injects_admits_subscribers) {
 }
 
 BOOST_AUTO_TEST_CASE(sends_to_an_endpoint_follow_the_socket_that_listens_there) {
-  const Endpoint where = bob.listen();
+  const Endpoint where = listen_out_of_the_way(bob);
   BOOST_TEST(bob.tcp_port() == where.qualifier() + 1000);
   DatagramSocket client(near);
   const auto reaches = [&](DatagramSocket& server) {
@@ -329,6 +341,21 @@ BOOST_AUTO_TEST_CASE(batches_keep_their_order_and_stop_at_a_failure) {
   alice.send_to(payload("longer"), to_bob);
   run();
   BOOST_TEST((received.value == 1U && in[0].truncated && in[0].size == 4U));
+}
+
+BOOST_AUTO_TEST_CASE(a_batch_for_a_silent_endpoint_holds_up_no_other_send) {
+  const Adapter silent(io);
+  DatagramSocket seed(silent);
+  const std::array<OutgoingDatagram, 1> out{{{payload("stuck"), seed.listen()}}};
+  Outcome batch;
+  Outcome single;
+  alice.async_send_many(out, batch.handler());
+  alice.async_send_to(payload("passes"), to_bob, single.handler());
+  run_until([&] { return single.calls + batch.calls != 0; });
+  BOOST_TEST((single.calls == 1 && batch.calls == 0));
+  alice.cancel();
+  run();
+  BOOST_TEST(receive_text(bob) == "passes");
 }
 
 BOOST_AUTO_TEST_CASE(sparse_datagrams_wake_a_socket_however_it_waited_before) {

@@ -4,6 +4,7 @@
     test_examples.py KEY_VALUE MULTICAST [unittest's arguments]
 """
 
+import contextlib
 import os
 import queue
 import re
@@ -16,6 +17,11 @@ import unittest
 
 KEY_VALUE, MULTICAST = sys.argv[1:3]
 PATIENCE = 60
+SOFT = os.environ.get("DAPL_DEVICE", "").startswith("soft")
+
+
+class Ended(AssertionError):
+    """A program ended while a line was awaited."""
 
 
 class Program:
@@ -52,7 +58,7 @@ class Program:
         line = self.lines.get(timeout=PATIENCE)
         if line is None:
             self.kill()
-            raise AssertionError(f"{self.process.args} ended: {list(self.complaints.queue)}")
+            raise Ended(f"{self.process.args} ended: {list(self.complaints.queue)}")
         return line
 
     def await_complaint(self, words):
@@ -85,12 +91,20 @@ class KeyValue(unittest.TestCase):
         self.assertEqual(int(where[3]), int(where[2]) + 1000)
         return server, where[1], where[2]
 
+    def serve_out_of_the_way(self):
+        """Any other listener would take the lowest free qualifier while the server is down."""
+        first = 20000 + os.getpid() % 10000
+        for qualifier in range(first, first + 10):
+            with contextlib.suppress(Ended):
+                return self.serve(str(qualifier))
+        return self.serve(str(first + 10))
+
     def ask(self, client, request):
         client.tell(request)
         return client.hear()
 
     def test_clients_outlive_a_stop_and_two_restarts(self):
-        server, host, qualifier = self.serve("0")
+        server, host, qualifier = self.serve_out_of_the_way()
         first, second = (Program(self, KEY_VALUE, "ask", host, qualifier) for _ in range(2))
         self.assertEqual(self.ask(first, "colour=blue"), "blue")
         self.assertEqual(self.ask(second, "colour"), "blue")
@@ -173,6 +187,8 @@ class Multicast(unittest.TestCase):
                 self.expect(self.publish(1), steady, late)
                 continue
             if missed := re.match(r"missed (\d+);", line):
+                if SOFT:  # an RDMA device may not count what it drops
+                    self.assertNotIn("lost here: none", line)
                 last += int(missed[1])
                 line = stopped.hear()
             last += 1

@@ -256,8 +256,11 @@ class ConnectionRequest {
   void accept(Connection& connection, std::span<const std::byte> data, OnError on_error = {}) {
     if (!request_) return on_error.report(boost::asio::error::bad_descriptor, "accept");
     detail::EngineGroup& group = detail::EngineGroup::of(*engine_);
-    if (!connection.prepare_to_accept(
-            group, listener_->executor ? listener_->executor : group.executor())) {
+    const auto executor = [this] {
+      const detail::Engine::Lock lock(*engine_);  // another thread may be destroying the Listener
+      return listener_->executor;
+    }();
+    if (!connection.prepare_to_accept(group, executor ? executor : group.executor())) {
       return on_error.report(boost::asio::error::invalid_argument, "accept on another adapter");
     }
     connection.handle_.set_up([&](detail::ConnectionState& state) {

@@ -109,14 +109,14 @@ class DatagramSocket {
 
   // Sends them in order, and gives how many it sent: all, or those before the first that fails.
   std::size_t send_many(std::span<const OutgoingDatagram> datagrams, OnError on_error = {}) {
-    return handle().run<std::size_t>(detail::Lane::output, detail::SendManyStep{datagrams},
+    return handle().run<std::size_t>(detail::lane_for(datagrams), detail::SendManyStep{datagrams},
                                      on_error, "send a datagram");
   }
   // void(error_code, std::size_t)
   template <class Token = detail::DefaultToken>
   auto async_send_many(std::span<const OutgoingDatagram> datagrams, Token&& token = {}) {
-    return handle().async_run<std::size_t>(detail::Lane::output, detail::SendManyStep{datagrams},
-                                           std::forward<Token>(token));
+    return handle().async_run<std::size_t>(
+        detail::lane_for(datagrams), detail::SendManyStep{datagrams}, std::forward<Token>(token));
   }
 
   // Sends a small datagram by the shortest path, and never waits. It returns false, having sent

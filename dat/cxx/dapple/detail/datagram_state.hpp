@@ -398,6 +398,13 @@ inline Lane lane_for(const Destination& to) noexcept {
   return to.endpoint() == nullptr ? Lane::output : Lane::routed;
 }
 
+inline Lane lane_for(std::span<const OutgoingDatagram> datagrams) noexcept {
+  for (const OutgoingDatagram& datagram : datagrams) {
+    if (lane_for(datagram.to) == Lane::routed) return Lane::routed;
+  }
+  return Lane::output;
+}
+
 template <class Buffers>
 struct SendStep {
   Progress operator()(DatagramState& state, error_code& error, std::size_t& size) {

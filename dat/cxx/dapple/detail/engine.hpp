@@ -284,6 +284,7 @@ class Engine {
   void unlock_and_deliver() {
     Operations finished;
     finished.swap(hub_.finished);
+    if (!finished.empty() && pump_ != Pump::idle) handlers_behind_turn_ = true;
     mutex_.unlock();
     deliver(finished, Delivery::post);
   }
@@ -388,9 +389,10 @@ class Engine {
     Operations lone;
     {
       const Lock lock(*this);
+      const bool would_overtake = std::exchange(handlers_behind_turn_, false);
       pump();
       const bool one = !hub_.finished.empty() && &hub_.finished.front() == &hub_.finished.back();
-      if (one) lone.swap(hub_.finished);
+      if (one && !would_overtake) lone.swap(hub_.finished);
     }
     // This is a handler already, so the operation's need not go round the context's queue, which
     // would cost a system call. Several are posted, so that several threads can run them.
@@ -481,6 +483,7 @@ class Engine {
   std::optional<asio::steady_timer> sweep_timer_;
   bool sweep_timer_set_ = false;
   Pump pump_ = Pump::idle;
+  bool handlers_behind_turn_ = false;  // some may follow the next turn in the context's queue
   std::optional<Clock::time_point> spin_end_;
   Clock::time_point slept_at_;
   bool sparse_ = false;  // the last sleep was too long for any spin to have saved it
