@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "base/log.hpp"
-#include "cm/rdma/protocol.hpp"
 
 namespace dapple::cm {
 
@@ -28,9 +27,7 @@ ConnectionId MismatchFinder::connect(QueuePair& queue_pair, const Address& peer,
   // A port that is named outright is the same in both protocols.
   if (service.is_port || !log_enabled(Topic::warning)) return id;
   try {
-    const auto sent = private_data.first(std::min(private_data.size(), ofa::kMaxPrivateData));
-    attempts_.emplace(id,
-                      Attempt{&queue_pair, {peer, service, {sent.begin(), sent.end()}, 0, expiry}});
+    attempts_.emplace(id, Attempt{&queue_pair, {peer, service, 0, expiry}});
   } catch (const std::bad_alloc&) {
     log(Topic::cm, "out of memory; if this connect is refused, the log will not say why");
   }
@@ -55,20 +52,22 @@ void MismatchFinder::on_ended(const Ended& ended) noexcept {
 }
 
 bool MismatchFinder::start_probe(ConnectionId connection, Attempt& attempt) noexcept {
-  constexpr std::chrono::milliseconds kShortest{100};
+  constexpr std::size_t kMostAsked = 1024;
   constexpr std::chrono::milliseconds kLongest{3000};
   ProbeTarget& target = attempt.target;
   const Clock::time_point now = Clock::now();
-  const bool known = now < found_.until && found_.qualifier == target.service.qualifier &&
-                     same_host(found_.peer, target.peer);
-  if (known || running_) return false;
+  const bool known = std::ranges::any_of(asked_, [&](const Asked& asked) {
+    return asked.qualifier == target.service.qualifier && same_host(asked.peer, target.peer);
+  });
+  if (known || running_ || now >= target.deadline || asked_.size() == kMostAsked) return false;
   try {
     const QpInfo info = attempt.queue_pair->info();
     if (info.type != QpType::rc) return false;
     target.qpn = info.qpn;
-    target.deadline = std::clamp(target.deadline, now + kShortest, now + kLongest);
+    target.deadline = std::min(target.deadline, now + kLongest);
+    asked_.push_back({target.peer, target.service.qualifier});
     cancelled_ = false;
-    thread_.emplace("dapple-probe", [this, kept = std::move(target)] {
+    thread_.emplace("dapple-probe", [this, kept = target] {
       run_probe(kept);
       running_ = false;
     });
@@ -83,12 +82,9 @@ bool MismatchFinder::start_probe(ConnectionId connection, Attempt& attempt) noex
 }
 
 void MismatchFinder::run_probe(const ProbeTarget& target) noexcept {
-  constexpr std::chrono::minutes kRest{1};
-  bool found = false;
   try {
     const std::string advice = probe_(options_, target, cancelled_);
-    found = !advice.empty();
-    if (found) {
+    if (!advice.empty()) {
       log(Topic::warning, "the peer at ", to_string(target.peer), " for qualifier ",
           target.service.qualifier, " ", advice);
     }
@@ -96,7 +92,6 @@ void MismatchFinder::run_probe(const ProbeTarget& target) noexcept {
     log(Topic::cm, "cannot probe for the peer's protocol: ", error.what());
   }
   const std::lock_guard guard(sink_);
-  if (found) found_ = {target.peer, target.service.qualifier, Clock::now() + kRest};
   if (!cancelled_) sink_.on_ended({probing_for_, Ending::refused, false, {}});
   probing_for_ = ConnectionId::none;
 }

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <unordered_map>
+#include <vector>
 
 #include "base/thread.hpp"
 #include "cm/rdma/probes.hpp"
@@ -47,10 +48,9 @@ class MismatchFinder final : public Manager, private Sink {
     QueuePair* queue_pair = nullptr;
     ProbeTarget target;  // its deadline is the consumer's
   };
-  struct Found {
+  struct Asked {
     Address peer;
     Qualifier qualifier = 0;
-    Clock::time_point until;
   };
 
   void lock() noexcept override { sink_.lock(); }
@@ -68,11 +68,12 @@ class MismatchFinder final : public Manager, private Sink {
   Probe probe_;
   Sink& sink_;
   std::unordered_map<ConnectionId, Attempt> attempts_;
-  // One probe runs at a time, and a peer that one has found is left alone for a while.
+  // One probe runs at a time.
   ConnectionId probing_for_ = ConnectionId::none;
   std::atomic<bool> cancelled_{false};
   std::atomic<bool> running_{false};  // the thread may yet touch the lock, so joining it could hang
-  Found found_;
+  // A probe can disturb whoever listens, so none is repeated, and none starts once this is full.
+  std::vector<Asked> asked_;
   std::optional<Thread> thread_;
   std::unique_ptr<Manager> manager_;
 };

@@ -4,17 +4,15 @@
 #include <atomic>
 #include <chrono>
 #include <string>
-#include <vector>
 
 #include "cm/rdma/open.hpp"
 
 namespace dapple::cm {
 
-// A connect that found nobody.
+// A connect that found nobody. Its private data is left out: whoever answers may be a stranger.
 struct ProbeTarget {
   Address peer;
   Service service;
-  std::vector<std::byte> private_data;
   std::uint32_t qpn = 0;
   std::chrono::steady_clock::time_point deadline;
 };

@@ -107,7 +107,11 @@ void RdmaManager::dispatch(Event& event) noexcept {
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return on_request(event);
     Connection* connection = find(event.connection);
     if (connection == nullptr) return;
-    if (connection->state == State::disconnecting) return discard(*connection);
+    if (connection->state == State::disconnecting) {
+      // catch_up leaves this event behind, and it is no answer to the disconnect.
+      if (event.type != RDMA_CM_EVENT_ESTABLISHED) discard(*connection);
+      return;
+    }
     if (connection->state == State::established) return on_established_event(*connection, event);
     if (connection->path.role == Role::requester) return on_requester_event(*connection, event);
     on_acceptor_event(*connection, event);

@@ -189,6 +189,33 @@ void play_listener(const Channel& test) {
 }
 const Role kListener{"listener", play_listener};
 
+// Rejects one request, and tells whether it had any private data but the padding.
+void play_stock_rejecter(const Channel& test) {
+  use_stock();
+  const Side side;
+  const Listener listener = side.listen();
+  test.tell(listener.contact);
+  DAT_CR_HANDLE request = listener.next_request();
+  test.tell(private_data_of(request).find_first_not_of('\0') != std::string::npos);
+  dat_cr_reject(request, 0, nullptr);  // the requester may have given up
+  test.await();
+}
+const Role kStockRejecter{"stock rejecter", play_stock_rejecter};
+
+class JobKey {
+ public:
+  JobKey() {
+    const std::string secret(64, 'k');
+    require(fchmod(file_, 0600) == 0 && write(file_, secret.data(), secret.size()) == 64);
+  }
+  JobKey(const JobKey&) = delete;
+  ~JobKey() { close(file_); }
+
+ private:
+  int file_ = memfd_create("key", 0);
+  Setting setting_{"DAPL_JOB_KEY_FILE", "/proc/self/fd/" + std::to_string(file_)};
+};
+
 // The device under test, with the socket manager.
 std::string socket_device() { return traits().named.at("DAT_IB_DEVICE_NAME"); }
 
@@ -204,7 +231,7 @@ std::string log_of_refusals(const std::vector<Contact>& contacts) {
   return diagnostics_of([&] {
     std::vector<Endpoint> endpoints;
     for (const Contact& contact : contacts) {
-      ok(endpoints.emplace_back(nodes.emplace_back().endpoint()).connect(contact));
+      ok(endpoints.emplace_back(nodes.emplace_back().endpoint()).connect(contact, kRequestData));
     }
     for (const Endpoint& endpoint : endpoints) {
       expect_event(endpoint.connection, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
@@ -221,7 +248,7 @@ std::string log_of_failed_open(DAT_RETURN_TYPE expected, Where where = {}) {
 }
 
 std::string finding(const Contact& contact, const std::string& protocol) {
-  return "qualifier " + std::to_string(contact.qualifier) + " seems to use the " + protocol;
+  return "qualifier " + std::to_string(contact.qualifier) + " may use the " + protocol;
 }
 
 BOOST_AUTO_TEST_SUITE(libdaplofa)
@@ -268,27 +295,67 @@ BOOST_AUTO_TEST_CASE(an_rdma_cm_connect_finds_a_socket_listener_and_nothing_else
 }
 
 BOOST_AUTO_TEST_CASE(a_socket_connect_finds_rdma_cm_listeners_and_nothing_else) {
-  const StockPeer stock(kStockAcceptor);
   Peer server(kListener);
-  const auto stocks = stock.hear<Contact>();
   const auto ours = server.hear<Contact>();
   const Contact nobody = nobody_near(ours);
-  const Setting device("DAPL_DEVICE", socket_device());
-  const std::string text = log_of_refusals({stocks, ours, nobody});
-  expect_words(
-      text, {finding(stocks, "rdma_cm").c_str(), finding(ours, "rdma_cm").c_str(), "add cm=rdma"});
-  check(text.find(finding(nobody, "")) == std::string::npos, text);
+  // A probe gives up after 3 s, which a busy guest can use up, so it gets more chances.
+  eventually([&] {
+    const StockPeer stock(kStockRejecter);
+    const auto stocks = stock.hear<Contact>();
+    const Setting device("DAPL_DEVICE", socket_device());
+    const std::string text = log_of_refusals({stocks, ours, nobody});
+    check(text.find(finding(nobody, "")) == std::string::npos, text);
+    for (const Contact& listener : {stocks, ours}) {
+      if (text.find(finding(listener, "rdma_cm")) == std::string::npos) return false;
+    }
+    expect_words(text, {"if that is libdaplofa", "add cm=rdma"});
+    // On iWARP the probe is no request.
+    check(traits().iwarp() || !stock.hear<bool>(), "the probe carried private data");
+    return true;
+  });
   server.notify();
   server.finish();
 }
 
+BOOST_AUTO_TEST_CASE(an_adapter_asks_once_for_each_qualifier) {
+  const Peer one(kListener);
+  const auto first = one.hear<Contact>();
+  const Peer another(kListener);  // only now, so that it cannot choose the same qualifier
+  const auto second = another.hear<Contact>();
+  const Setting device("DAPL_DEVICE", socket_device());
+  const Node client;
+  const auto log_of_refusal = [&](const Contact& listener) {
+    return diagnostics_of([&] {
+      const Endpoint endpoint = client.endpoint();
+      ok(endpoint.connect(listener));
+      expect_event(endpoint.connection, DAT_CONNECTION_EVENT_NON_PEER_REJECTED);
+    });
+  };
+  log_of_refusal(first);
+  log_of_refusal(second);
+  const std::string text = log_of_refusal(first);
+  check(text.find(finding(first, "")) == std::string::npos, text);
+}
+
+BOOST_AUTO_TEST_CASE(nothing_is_asked_with_a_job_key) {
+  const Peer server(kListener);
+  const auto listener = server.hear<Contact>();
+  const Setting device("DAPL_DEVICE", socket_device());
+  const JobKey key;
+  const std::string text = log_of_refusals({listener});
+  check(text.find(finding(listener, "")) == std::string::npos, text);
+}
+
 BOOST_AUTO_TEST_CASE(a_job_key_is_refused_rather_than_ignored) {
-  const int file = memfd_create("key", 0);
-  const std::string secret(64, 'k');
-  require(fchmod(file, 0600) == 0 && write(file, secret.data(), secret.size()) == 64);
-  const Setting key("DAPL_JOB_KEY_FILE", "/proc/self/fd/" + std::to_string(file));
+  const JobKey key;
   expect_words(log_of_failed_open(DAT_INVALID_PARAMETER), {"cm=rdma cannot check the job key"});
-  close(file);
+}
+
+BOOST_AUTO_TEST_CASE(auto_says_why_no_port_will_do) {
+  const Setting device("DAPL_DEVICE", "auto 1 cm=rdma netdev=absent0");
+  const std::string text = log_of_failed_open(DAT_PROVIDER_NOT_FOUND);
+  expect_words(text, {"no RDMA port is usable", "rxe0 port 1: ", "absent0"});
+  check(text.find("soft device") == std::string::npos, text);
 }
 
 BOOST_AUTO_TEST_CASE(an_address_of_another_device_is_refused) {

@@ -59,8 +59,11 @@ class Rdma(ToolTest):
             return {each["check"]: each for each in report["findings"]}
 
         self.assertIn("answers the rdma_cm protocol", findings("chosen", 0)["peer"]["detail"])
-        wrong = findings("plain", 1)
-        self.assertIn("seems to use the rdma_cm protocol", wrong["peer"]["detail"])
+        for _ in range(5):  # the question gives up after 3 s, which a busy guest can use up
+            wrong = findings("plain", 1)
+            if "may use" in wrong["peer"]["detail"]:
+                break
+        self.assertIn("may use the rdma_cm protocol", wrong["peer"]["detail"])
         self.assertIn('"rxe0 1 cm=rdma"', wrong["peer"]["remedy"])
         self.assertIn("stands in for libdaplofa in plain, but", wrong["protocol"]["detail"])
 

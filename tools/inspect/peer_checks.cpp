@@ -80,7 +80,7 @@ Finding check_peer(const std::string& adapter, const std::string& host, std::uin
   }
   const std::string message = last_message(outcome.output);
   if (const std::size_t advice = message.find("; ");
-      advice != std::string::npos && message.find(" seems to use ") != std::string::npos) {
+      advice != std::string::npos && message.find(" may use the ") != std::string::npos) {
     return {"peer", Verdict::kFailure, message.substr(0, advice), message.substr(advice + 2)};
   }
   return {

@@ -35,7 +35,12 @@ std::unique_ptr<Device> open_best(const Settings& settings, DeviceHost& host) {
     log(Topic::device, "auto passes over ", cause);
     causes += "; " + cause;
   }
-  if (!causes.empty()) warn_once("auto takes the soft device, as no RDMA port is usable" + causes);
+  if (causes.empty()) return nullptr;
+  if (settings.rdma_cm) {
+    throw Error(failure(DAT_PROVIDER_NOT_FOUND, DAT_NAME_NOT_REGISTERED),
+                "cm=rdma needs an RDMA device, and no RDMA port is usable" + causes);
+  }
+  warn_once("auto takes the soft device, as no RDMA port is usable" + causes);
   return nullptr;
 }
 

@@ -215,7 +215,15 @@ void choose_addresses(Location& location, const Settings& settings,
   if (!settings.netdev.empty()) asked = resolve_netdev(interfaces, settings.netdev);
   if (!traits.addressed_by_ip) {
     if (named) location.pkey = partition_of(named->interface);
-    if (settings.rdma_cm && !asked && !named) asked = own_cm_address(interfaces, location, gids);
+    if (settings.rdma_cm && !asked && !named) {
+      asked = own_cm_address(interfaces, location, gids);
+      if (!asked) {
+        throw Error(failure(DAT_INVALID_ADDRESS, DAT_INVALID_ADDRESS_UNREACHABLE),
+                    std::string("cm=rdma needs an IP address of ") + context.device->name +
+                        " port " + std::to_string(location.port) +
+                        ", which has none; give its IPoIB interface one");
+      }
+    }
     location.adapter = asked ? *asked : named ? *named : default_address(interfaces);
     return;
   }
