@@ -17,7 +17,8 @@ namespace {
 
 using HmacState = crypto_auth_hmacsha512256_state;
 static_assert(sizeof(HmacState) == sizeof(Mac) && alignof(HmacState) <= alignof(Mac));
-static_assert(kTagSize == crypto_auth_hmacsha512256_BYTES && kTagSize == crypto_verify_32_BYTES);
+static_assert(kTagSize == crypto_auth_hmacsha512256_BYTES);
+static_assert(kTagSize == crypto_verify_32_BYTES);
 
 HmacState* as_state(std::span<std::uint64_t> words) {
   return reinterpret_cast<HmacState*>(words.data());

@@ -68,13 +68,13 @@ BOOST_AUTO_TEST_CASE(an_error_buffer_gets_the_cause_of_its_threads_failures) {
   std::array<char, 16> text{};
   ok(dapple_set_error_buffer(node.ia, text.data(), 13));
   std::thread(fail).join();
-  equal(text[0], '\0');
+  require(text[0] == '\0');
   fail();
   check(std::string_view(text.data()) == "an EVD holds", text.data());
   text = {};
   ok(dapple_set_error_buffer(node.ia, nullptr, 0));
   fail();
-  equal(text[0], '\0');
+  require(text[0] == '\0');
   fails(dapple_set_error_buffer(node.pz, text.data(), text.size()), DAT_INVALID_HANDLE);
 }
 

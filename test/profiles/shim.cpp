@@ -40,10 +40,10 @@ void* real_function(const char* name) {
   return function;
 }
 
-#define DAPPLE_REAL(name)                                                              \
-  (InsideRdmaCore(), [] {                                                              \
-    static auto* const real = reinterpret_cast<decltype(&name)>(real_function(#name)); \
-    return real;                                                                       \
+#define DAPPLE_REAL(name)                                                                \
+  (InsideRdmaCore(), [] {                                                                \
+    static auto* const real = reinterpret_cast<decltype(&(name))>(real_function(#name)); \
+    return real;                                                                         \
   }())
 
 // Whoever has epoll watch a context's async_fd is made to watch the doorbell too.

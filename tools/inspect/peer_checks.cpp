@@ -12,7 +12,7 @@ namespace {
 
 // Longer than the provider takes to find nobody, and then to probe for the other protocol.
 constexpr DAT_TIMEOUT kPeerMicroseconds = 6'000'000;
-constexpr Seconds kPeerPatience{10};
+constexpr Seconds kProbePatience{10};
 
 json::object try_peer(const std::string& name, const std::string& host, DAT_CONN_QUAL qualifier) {
   // What the provider finds is a warning, which the user's settings may hide.
@@ -28,7 +28,7 @@ json::object try_peer(const std::string& name, const std::string& host, DAT_CONN
   check(dat_ep_connect(endpoint.get(), peer.get(), qualifier, kPeerMicroseconds, 0, nullptr,
                        DAT_QOS_BEST_EFFORT, DAT_CONNECT_DEFAULT_FLAG),
         "connect");
-  const auto event = wait_for_event(events.get(), kPeerPatience);
+  const auto event = wait_for_event(events.get(), kProbePatience);
   const bool answered = event && (event->event_number == DAT_CONNECTION_EVENT_ESTABLISHED ||
                                   event->event_number == DAT_CONNECTION_EVENT_PEER_REJECTED);
   const bool rdma_cm = adapter.attribute("DAT_IB_PROVIDER_NAME") == "CMA";

@@ -31,7 +31,7 @@ std::unique_ptr<Device> open_best(const Settings& settings, DeviceHost& host) {
     } catch (const Error& error) {
       cause = error.what();
     }
-    cause = candidate.device + " port " + std::to_string(candidate.port) + ": " + cause;
+    cause.insert(0, candidate.device + " port " + std::to_string(candidate.port) + ": ");
     log(Topic::device, "auto passes over ", cause);
     causes += "; " + cause;
   }

@@ -54,7 +54,7 @@ class Dat final : public Library {
 
   // The higher rank connects.
   void connect(const std::map<unsigned, std::string>& addresses) override {
-    const auto length = static_cast<DAT_COUNT>(2 * kDepth * addresses.size());
+    const auto length = static_cast<DAT_COUNT>(addresses.size() * 2 * kDepth);
     check_dat(dat_evd_create(ia_, length, nullptr, DAT_EVD_DTO_FLAG, &transfers_),
               "dat_evd_create");
     DAT_EP_ATTR attributes{};
