@@ -40,7 +40,7 @@ add_library(fuzzed_soft OBJECT ${soft_sources} ../../dapl/device/device.cpp ../s
 target_include_directories(fuzzed_soft PUBLIC "${PROJECT_SOURCE_DIR}/dapl" "${PROJECT_SOURCE_DIR}/test")
 target_compile_options(fuzzed_soft PRIVATE
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -O1 -g1)
-target_link_libraries(fuzzed_soft PUBLIC cm_socket)
+target_link_libraries(fuzzed_soft PUBLIC cm_socket device_udp)
 foreach(name frames ring)
   dapple_fuzzer(${name} 10000 ${name}.cpp)
   target_link_libraries(fuzz_${name} PRIVATE fuzzed_soft)

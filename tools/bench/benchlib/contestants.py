@@ -1,6 +1,7 @@
 """How to ask each program for readings."""
 
 import json
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -77,10 +78,11 @@ class Patterns:
         ]
         settings = {"LD_LIBRARY_PATH": str(self.libraries)} if self.libraries else {}
         text = output(command, settings, setup.deadline + case.ranks / 2)
-        try:
-            median, mean = map(float, text.splitlines()[-1].split())
-        except (ValueError, IndexError):
-            raise BenchError(f"{self.program.name} printed no result") from None
+        # UCX logs on stdout too.
+        result = re.search(r"^(\d\S*) (\d\S*)$", text, re.MULTILINE)
+        if result is None:
+            raise BenchError(f"{self.program.name} printed no result")
+        median, mean = map(float, result.groups())
         return Reading(mean, None if case.stream or case.ranks > 2 else median)
 
 

@@ -19,7 +19,6 @@ class Ucx final : public Library {
   explicit Ucx(const Rank& rank) : number_(rank.number) {
     ::setenv("UCX_TLS", rank.tcp ? "tcp" : "sm,self", 1);
     ::setenv("UCX_NET_DEVICES", rank.interface.c_str(), 1);
-    ::setenv("UCX_WARN_UNUSED_ENV_VARS", "n", 1);
     ucp_params_t settings{};
     settings.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_TAG_SENDER_MASK;
     settings.features = UCP_FEATURE_TAG;
