@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -35,6 +36,16 @@ void ask_for_short_slices() {
   ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+Crowding::Usage own_usage() noexcept {
+  rusage usage{};
+  ::getrusage(RUSAGE_THREAD, &usage);
+  const auto span = [](const timeval& time) {
+    return std::chrono::seconds(time.tv_sec) + std::chrono::microseconds(time.tv_usec);
+  };
+  return {Crowding::Clock::now(), span(usage.ru_utime) + span(usage.ru_stime), usage.ru_nvcsw,
+          usage.ru_nivcsw};
+}
+
 }  // namespace
 
 Progress::Progress(const LockRef& lock, device::Worker& worker, bool needs_progress,
@@ -59,6 +70,10 @@ void Progress::note_poll_fully() noexcept {
   may_skip_note_.store(!lease_.in_use(), std::memory_order_relaxed);
   if (polled_.load(std::memory_order_relaxed)) return;
   polled_.store(true, std::memory_order_relaxed);
+  if (const auto looked_at = looked_at_.exchange({}); looked_at != Clock::time_point()) {
+    crowding_.note_poll(Clock::now() - looked_at, own_usage);
+    patience_ms_.store(static_cast<int>(crowding_.patience().count()), std::memory_order_relaxed);
+  }
   if (!is_polled_by_caller()) poller_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }
 
@@ -215,9 +230,10 @@ Progress::Woken Progress::sleep() noexcept {
   const bool lease_in_use = lease_.in_use();
   const Unlocked unlocked(lock_);
   if (state == State::ticking) {
-    int tick = kFirstTickMs;
-    while (::poll(watched.data(), 3, tick) == 0 && check_polled()) {
-      tick = std::min(2 * tick, kLongestTickMs);
+    for (int tick = kFirstTickMs;; tick = std::min(2 * tick, kLongestTickMs)) {
+      if (needs_progress_ && !polled_.load()) looked_at_.store(Clock::now());
+      const int patience = patience_ms_.load(std::memory_order_relaxed);
+      if (::poll(watched.data(), 3, std::max(tick, patience)) != 0 || !check_polled()) break;
     }
   } else {
     ::poll(watched.data(), state == State::armed ? 4 : 3, state == State::busy ? 0 : -1);

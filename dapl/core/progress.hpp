@@ -28,6 +28,7 @@
 #include "base/cache_lines.hpp"
 #include "base/doorbell.hpp"
 #include "base/thread.hpp"
+#include "core/crowding.hpp"
 #include "core/list.hpp"
 #include "core/lock.hpp"
 #include "core/poll_lease.hpp"
@@ -134,6 +135,9 @@ class Progress {
   bool kicked_ = false;
   bool stopping_ = false;
   PollLease lease_;
+  Crowding crowding_;
+  std::atomic<Clock::time_point> looked_at_{};  // when a tick last cleared polled_
+  std::atomic<int> patience_ms_{0};             // crowding_'s, for a thread without the lock
 
   // Other domains' threads read this line, which is written only when the poller changes.
   alignas(kCacheLine) std::atomic<std::thread::id> poller_;

@@ -3,6 +3,7 @@
 
 #include <boost/test/unit_test.hpp>
 
+#include "core/crowding.hpp"
 #include "core/poll_lease.hpp"
 #include "device/soft/shm/eager_policy.hpp"
 #include "device/soft/tcp/pause_detector.hpp"
@@ -146,6 +147,33 @@ BOOST_AUTO_TEST_CASE(it_goes_out_of_use_sooner_if_nobody_was_kept_waiting) {
     lease.update(now += PollLease::kUseAfterStall);
     BOOST_TEST(!lease.lapsed());
   }
+}
+
+BOOST_AUTO_TEST_CASE(only_a_consumer_that_waits_for_a_processor_is_given_longer) {
+  using dapple::core::Crowding;
+  Crowding crowding;
+  Crowding::Usage usage{};
+  // The patience, in milliseconds, after an absence of 2 ms.
+  const auto come_back = [&](std::chrono::microseconds ran, long sleeps, long switched_out) {
+    usage = {usage.at + 2ms, usage.on_processor + ran, usage.sleeps + sleeps,
+             usage.switched_out + switched_out};
+    crowding.note_poll(2ms, [&] { return usage; });
+    return crowding.patience().count();
+  };
+  BOOST_TEST(come_back(10us, 0, 1) == 32);
+  BOOST_TEST(come_back(2ms, 0, 1) == 0);   // it was computing
+  BOOST_TEST(come_back(10us, 1, 0) == 0);  // it was asleep
+
+  BOOST_TEST(come_back(10us, 0, 1) == 32);
+  bool read_usage = false;
+  for (int looks = 0; looks < 12; ++looks) {
+    crowding.note_poll(1us, [&] {
+      read_usage = true;
+      return usage;
+    });
+  }
+  BOOST_TEST(crowding.patience().count() == 0);
+  BOOST_TEST(!read_usage);
 }
 
 BOOST_AUTO_TEST_SUITE_END()
