@@ -36,7 +36,7 @@ dapple_fuzzer(dat_conf 10000 dat_conf.cpp
 target_include_directories(fuzz_dat_conf PRIVATE "${PROJECT_SOURCE_DIR}/dat/conf/include")
 # The two link fuzzers drive a whole soft device, which is compiled once for both.
 file(GLOB_RECURSE soft_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/dapl/device/soft/*.cpp")
-add_library(fuzzed_soft OBJECT ${soft_sources} ../../dapl/device/device.cpp ../soft/rig.cpp)
+add_library(fuzzed_soft OBJECT ${soft_sources} ../soft/rig.cpp)
 target_include_directories(fuzzed_soft PUBLIC "${PROJECT_SOURCE_DIR}/dapl" "${PROJECT_SOURCE_DIR}/test")
 target_compile_options(fuzzed_soft PRIVATE
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -O1 -g1)
