@@ -5,6 +5,8 @@
 // Every figure comes from a new pair of processes. Wrong data, a leak or, from 1,000 connections
 // up, too much memory gives exit status 1. Times are only printed.
 
+#include <sys/prctl.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
@@ -328,6 +330,8 @@ void report(const std::string& adapter, int many, int cycles) {
 
 int main(int argc, char** argv) try {
   using namespace dapple::test;
+  // The unused part of one huge page would count as 2 KiB for each of 1,000 connections.
+  ::prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
   select_adapter();
   const std::size_t descriptors = raise_descriptor_limit();
   if (const auto status = play_role()) return *status;
