@@ -20,9 +20,12 @@ constexpr std::size_t kQuarantinedSlots = 4096;
 
 // A lock and, if it is a control lock, its free slots, which pass with it to another adapter.
 struct LockNode : Lock {
+  explicit LockNode(LockUse for_use)
+      : Lock(for_use == LockUse::control ? Turn::soon : Turn::next), use(for_use) {}
+
   LockNode* next = nullptr;
   LockNode* next_free = nullptr;
-  LockUse use = LockUse::control;
+  LockUse use;
   Slot* oldest_free = nullptr;
   Slot* newest_free = nullptr;
   std::size_t free_count = 0;
@@ -154,8 +157,7 @@ PooledLock acquire_lock(LockUse use) {
   const std::lock_guard guard(handle_pool.mutex);
   LockNode*& free = handle_pool.free_locks[static_cast<std::size_t>(use)];
   if (free != nullptr) return PooledLock(std::exchange(free, free->next_free));
-  auto* node = new LockNode;
-  node->use = use;
+  auto* node = new LockNode(use);
   node->next = std::exchange(handle_pool.locks, node);
   return PooledLock(node);
 }

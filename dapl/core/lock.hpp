@@ -15,6 +15,15 @@ namespace dapple::core {
 // would wait for the stores that the holder just made to shared memory.
 class alignas(kCacheLine) Lock {
  public:
+  // When a contender gets the lock from a holder that takes it again and again.
+  enum class Turn : std::uint8_t {
+    next,
+    // For holds that are full of system calls: changing hands at each would cost as much again.
+    soon,
+  };
+
+  explicit Lock(Turn turn = Turn::next) : turn_(turn) {}
+
   [[nodiscard]] bool try_lock() noexcept {
     if ((held_.fetch_or(1, std::memory_order_acquire) & 1) != 0) return false;
     note_owner();
@@ -33,14 +42,15 @@ class alignas(kCacheLine) Lock {
   }
 
   // The first half of unlock(). It gives zero unless somebody is waiting, who without the second
-  // half may sleep on for a fraction of a millisecond.
+  // half may sleep on for up to a few milliseconds.
   [[nodiscard]] std::uint32_t release() noexcept {
     DAPPLE_ASSERT(is_mine());
     if constexpr (kAssertions) owner_.store({}, std::memory_order_relaxed);
     held_.store(0, std::memory_order_release);
     return contender_.load(std::memory_order_relaxed);
   }
-  // Returns once the first contender has had its turn, so that polling flat out starves nobody.
+  // Wakes the first contender and, if its turn has come, returns only once it has had it. So
+  // polling flat out starves nobody.
   void make_way() noexcept;
 
   // Only a hint: it may change at once.
@@ -51,7 +61,9 @@ class alignas(kCacheLine) Lock {
   }
 
  private:
-  enum : std::uint32_t { kNobody, kSpinning, kSleeping };
+  // The bits of contender_.
+  static constexpr std::uint32_t kAsleep = 1;
+  static constexpr std::uint32_t kDue = 2;
 
   void contend() noexcept;
   void note_owner() noexcept {
@@ -59,9 +71,10 @@ class alignas(kCacheLine) Lock {
   }
 
   std::atomic<std::uint32_t> held_{0};
-  std::atomic<std::uint32_t> contender_{kNobody};
+  std::atomic<std::uint32_t> contender_{0};
   std::atomic<std::thread::id> owner_;
   std::mutex contenders_;  // held by the first in line
+  const Turn turn_;
 };
 
 // Names the lock that guards something. The holder of that lock may name another, so whoever takes
