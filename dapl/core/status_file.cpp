@@ -30,12 +30,12 @@ StatusFile::Entry::Entry(StatusFile& file, const Endpoint& endpoint)
 }
 
 StatusFile::Entry::~Entry() {
-  if (id_ != 0) file_.write(1 + index_, status::EndpointRecord{}, {});
+  if (id_ != 0) file_.write(1 + index_, status::EndpointRecord{}, {}, false);
   file_.entries_[index_] = nullptr;
   file_.free_indices_.push_back(index_);
 }
 
-void StatusFile::Entry::publish() noexcept {
+void StatusFile::Entry::publish(bool asked) noexcept {
   status::EndpointRecord record;
   status::Probes probes;
   const bool shown = endpoint_.describe(record, probes);
@@ -43,7 +43,11 @@ void StatusFile::Entry::publish() noexcept {
   if (id_ == 0) id_ = ++file_.last_id_;
   if (!shown) id_ = 0;
   record.id = id_;
-  file_.write(1 + index_, record, probes);
+  // Copying the words costs a tenth of a connect, and a new connection has counted nothing yet.
+  const bool is_new = record.state == DAT_EP_STATE_ACTIVE_CONNECTION_PENDING ||
+                      record.state == DAT_EP_STATE_COMPLETION_PENDING ||
+                      record.state == DAT_EP_STATE_CONNECTED;
+  file_.write(1 + index_, record, probes, asked || !is_new);
 }
 
 void StatusFile::open(std::string_view adapter_name) {
@@ -100,7 +104,7 @@ void StatusFile::publish_adapter() noexcept {
   probes.add(Figure::connects_failed, connects_failed_);
   probes.add(Figure::connections_broken, connections_broken_);
   probes.add(Figure::evd_overflows, counters[DCNT_IA_ASYNC_CQ_ERROR]);
-  write(0, record, probes);
+  write(0, record, probes, true);
 }
 
 void StatusFile::refresh(Lock& control) noexcept {
@@ -108,7 +112,7 @@ void StatusFile::refresh(Lock& control) noexcept {
   std::array<char, 256> requests;
   if (::read(requests_.get(), requests.data(), requests.size()) <= 0) return;
   for (std::size_t index = 0; index < entries_.size(); ++index) {
-    if (entries_[index] != nullptr) entries_[index]->publish();
+    if (entries_[index] != nullptr) entries_[index]->publish(true);
     if ((index + 1) % kSlotsPerTurn == 0) {
       const Unlocked unlocked(control);
     }
@@ -118,8 +122,8 @@ void StatusFile::refresh(Lock& control) noexcept {
 }
 
 template <typename Record>
-void StatusFile::write(std::size_t slot, const Record& record,
-                       const status::Probes& probes) noexcept {
+void StatusFile::write(std::size_t slot, const Record& record, const status::Probes& probes,
+                       bool with_words) noexcept {
   DAPPLE_ASSERT(adapter_.control_lock().is_mine());
   const std::size_t offset = slot * status::kSlotSize;
   // Beyond the limit, the kernel would answer with SIGXFSZ.
@@ -129,9 +133,11 @@ void StatusFile::write(std::size_t slot, const Record& record,
     return;
   }
   ++serial_;
-  status::SlotHead<Record> head{status::kVersion, serial_, record, probes, serial_};
-  std::array<iovec, 1 + status::Probes::kMost> parts{{{&head, sizeof head}}};
-  const std::size_t count = 1 + probes.locate(std::span(parts).subspan(1)).size();
+  status::Slot<Record> zeroed{{status::kVersion, serial_, record, probes, serial_}, {}};
+  std::array<iovec, 1 + status::Probes::kMost> parts{
+      {{&zeroed, with_words ? sizeof zeroed.head : sizeof zeroed}}};
+  const std::size_t count =
+      1 + (with_words ? probes.locate(std::span(parts).subspan(1)).size() : 0);
   // The data path may be changing the words, which only the kernel can read without a race. The
   // raw call is also no cancellation point.
   if (::syscall(SYS_pwritev, file_.get(), parts.data(), count, offset, 0UL) < 0) {

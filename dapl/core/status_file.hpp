@@ -31,8 +31,8 @@ class StatusFile {
     Entry& operator=(const Entry&) = delete;
     ~Entry();
 
-    // Follows any change to what Endpoint::describe gives.
-    void publish() noexcept;
+    // Follows any change to what Endpoint::describe gives, or a reader's request.
+    void publish(bool asked = false) noexcept;
 
    private:
     StatusFile& file_;
@@ -55,7 +55,8 @@ class StatusFile {
  private:
   void publish_adapter() noexcept;
   template <typename Record>
-  void write(std::size_t slot, const Record& record, const status::Probes& probes) noexcept;
+  void write(std::size_t slot, const Record& record, const status::Probes& probes,
+             bool with_words) noexcept;
 
   Adapter& adapter_;
   std::string name_;

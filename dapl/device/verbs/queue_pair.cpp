@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "base/sigpipe_guard.hpp"
 
 namespace dapple::device::verbs {
 namespace {
@@ -94,6 +95,8 @@ cm::QpInfo QueuePairBase::basic_info() const {
 }
 
 int QueuePairBase::try_modify(ibv_qp_attr& change, int mask) noexcept {
+  std::optional<SigpipeGuard> no_signal;
+  if (port_.traits().runs_over_tcp) no_signal.emplace();
   return ibv_modify_qp(hardware_.get(), &change, mask);
 }
 

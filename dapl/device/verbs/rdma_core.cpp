@@ -42,7 +42,7 @@
   X(ibv_get_cq_event, 3, Plain)           \
   X(ibv_get_device_list, 1, Guarded)      \
   X(ibv_is_fork_initialized, 0, Guarded)  \
-  X(ibv_modify_qp, 3, Guarded)            \
+  X(ibv_modify_qp, 3, OpensFiles)         \
   X(ibv_modify_srq, 3, Plain)             \
   X(ibv_open_device, 1, Guarded)          \
   X(ibv_query_device, 2, Guarded)         \
@@ -89,6 +89,9 @@ struct Guarded {
   StdioGuard stdio;
   SigpipeGuard no_signal;
 };
+
+// The caller sees to SIGPIPE, which spares other adapters three system calls.
+using OpensFiles = StdioGuard;
 
 template <typename Function>
 struct Signature;
