@@ -328,8 +328,16 @@ void Traffic::follow(std::uint64_t count) {
   }
 }
 
+// The server makes no DAT call between rounds, so the rest of a long reply would wait for a thread.
+void Traffic::finish_with_reply() {
+  until_signal_ = 1;
+  post_payload();
+  while (finished_ != posted_) take_event(false);
+}
+
 void Traffic::follow_messages(std::uint64_t count) {
   for (std::uint64_t next = 1; next <= count && await_receives(next); ++next) {
+    if (next == count) return finish_with_reply();
     post_payload();
     repost_receive();
     make_room();
@@ -342,6 +350,7 @@ void Traffic::follow_writes(std::uint64_t count) {
     marker = next_marker(marker);
     await_write(i, marker);
     outbox_.bytes().back() = marker;
+    if (i + 1 == count) return finish_with_reply();
     post_payload();
     make_room();
   }

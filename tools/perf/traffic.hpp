@@ -57,6 +57,7 @@ class Traffic {
   Round lead_reads(std::uint64_t count, Samples& samples);
   Round lead_stream(std::uint64_t count);
   Round lead_credited_stream(std::uint64_t count);
+  void finish_with_reply();
   void follow_messages(std::uint64_t count);
   void follow_writes(std::uint64_t count);
   void follow_stream(std::uint64_t count);
