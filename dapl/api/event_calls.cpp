@@ -82,8 +82,8 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
 }
 
 // Ends a dequeue that found nothing. With more processes than cores, the peer may need this one.
-[[gnu::noinline]] DAT_RETURN leave_empty(Evd& object, DAT_EVENT& event,
-                                         DAT_RETURN status) noexcept {
+[[gnu::hot]] [[gnu::noinline]] DAT_RETURN leave_empty(Evd& object, DAT_EVENT& event,
+                                                      DAT_RETURN status) noexcept {
   if (object.may_be_owed_events()) [[unlikely]] {
     return dequeue_after_deferred_work(object, event);
   }
@@ -111,7 +111,7 @@ DAT_RETURN evd_post_se(DAT_EVD_HANDLE evd, const DAT_EVENT* event) {
   return dequeue_entered(evd, event);
 }
 
-DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
+[[gnu::hot]] DAT_RETURN evd_dequeue(DAT_EVD_HANDLE evd, DAT_EVENT* event) noexcept {
   if (!slot_of(evd).lock.try_lock()) [[unlikely]] {
     return dequeue_contended(evd, event);
   }

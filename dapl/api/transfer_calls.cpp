@@ -1,5 +1,8 @@
 // Posting. The send, write and receive of one segment from the last region used call only the
 // device; whatever else happens leaves by a tail call, so that their registers are not saved.
+//
+// `gnu::hot`, here and in the soft device, gathers the data path into a few pages. A process that
+// shares its core starts each turn with an empty TLB.
 #include "core/ep_rc.hpp"
 #include "core/srq.hpp"
 #include "edge.hpp"
@@ -59,8 +62,8 @@ DAPPLE_SLOW_PATH DAT_RETURN send_contended(DAT_EP_HANDLE ep, DAT_COUNT count,
   return send_entered(ep, count, segments, cookie, flags);
 }
 
-DAT_RETURN ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
-                        DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags) noexcept {
+[[gnu::hot]] DAT_RETURN ep_post_send(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
+                                     DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS flags) noexcept {
   if (!slot_of(ep).lock.try_lock()) [[unlikely]] {
     return send_contended(ep, count, segments, cookie, bits(flags));
   }
@@ -91,8 +94,9 @@ DAPPLE_SLOW_PATH DAT_RETURN receive_contended(DAT_EP_HANDLE ep, DAT_COUNT count,
 }
 
 // No flag changes how a receive completes.
-DAT_RETURN ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
-                        DAT_DTO_COOKIE cookie, DAT_COMPLETION_FLAGS /*flags*/) noexcept {
+[[gnu::hot]] DAT_RETURN ep_post_recv(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
+                                     DAT_DTO_COOKIE cookie,
+                                     DAT_COMPLETION_FLAGS /*flags*/) noexcept {
   if (!slot_of(ep).lock.try_lock()) [[unlikely]] {
     return receive_contended(ep, count, segments, cookie);
   }
@@ -135,9 +139,10 @@ DAPPLE_SLOW_PATH DAT_RETURN write_contended(DAT_EP_HANDLE ep, DAT_COUNT count,
   return write_entered(ep, count, segments, cookie, remote, flags);
 }
 
-DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count, DAT_LMR_TRIPLET* segments,
-                              DAT_DTO_COOKIE cookie, const DAT_RMR_TRIPLET* remote,
-                              DAT_COMPLETION_FLAGS flags) noexcept {
+[[gnu::hot]] DAT_RETURN ep_post_rdma_write(DAT_EP_HANDLE ep, DAT_COUNT count,
+                                           DAT_LMR_TRIPLET* segments, DAT_DTO_COOKIE cookie,
+                                           const DAT_RMR_TRIPLET* remote,
+                                           DAT_COMPLETION_FLAGS flags) noexcept {
   if (!slot_of(ep).lock.try_lock()) [[unlikely]] {
     return write_contended(ep, count, segments, cookie, remote, bits(flags));
   }

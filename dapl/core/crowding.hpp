@@ -2,7 +2,8 @@
 //
 // To the progress thread, that looks like one that has stopped polling. But with many processes on
 // a core, threads that take over only lengthen the queue, until all of them take over all the time.
-// So the thread then gives its consumer several turns of that queue before it steps in.
+// So the thread then gives its consumer several turns of that queue before it steps in, and more
+// for as long as this lasts.
 #pragma once
 
 #include <algorithm>
@@ -34,7 +35,8 @@ class Crowding {
     const bool starved = (now.on_processor - last_.on_processor) * 8 < now.at - last_.at &&
                          now.switched_out - last_.switched_out > now.sleeps - last_.sleeps;
     const auto turns = std::chrono::duration_cast<std::chrono::milliseconds>(16 * absence);
-    patience_ = starved ? std::clamp(turns, patience_, kMostPatience) : decltype(patience_){};
+    patience_ =
+        starved ? std::min(std::max(turns, 2 * patience_), kMostPatience) : decltype(patience_){};
     last_ = now;
   }
 

@@ -73,6 +73,7 @@ void Progress::note_poll_fully() noexcept {
   if (const auto looked_at = looked_at_.exchange({}); looked_at != Clock::time_point()) {
     crowding_.note_poll(Clock::now() - looked_at, own_usage);
     patience_ms_.store(static_cast<int>(crowding_.patience().count()), std::memory_order_relaxed);
+    if (crowding_.patience().count() != 0) worker_.note_starved();
   }
   if (!is_polled_by_caller()) poller_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }

@@ -490,6 +490,8 @@ class Worker {
   virtual void set_unattended(bool /*unattended*/) noexcept {}
   // Whether the calls that follow come from the domain's thread, while nobody waits for an event.
   virtual void stand_in(bool /*standing_in*/) noexcept {}
+  // The consumer's last pause between polls was only a wait for a processor.
+  virtual void note_starved() noexcept {}
 };
 
 class Device {

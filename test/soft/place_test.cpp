@@ -219,6 +219,17 @@ BOOST_FIXTURE_TEST_CASE(a_consumer_that_polls_in_vain_gets_the_ring_again, Known
   BOOST_TEST(copies.bytes == 800U);
 }
 
+BOOST_FIXTURE_TEST_CASE(a_poller_that_waited_for_a_processor_gets_the_ring_again, KnownWatcher) {
+  send(8, 2);
+  target_host.worker->note_starved();
+  target_host.poll();
+  BOOST_TEST(received.size() == 1U);
+  BOOST_TEST(!advertises());
+  expect(0, 64);
+  send(8, 3);
+  BOOST_TEST(copies.bytes == 8U);
+}
+
 BOOST_FIXTURE_TEST_CASE(a_poller_that_is_sometimes_late_is_no_watcher, WatchedPeers) {
   for (std::size_t count = 1; count <= 10; ++count) {
     expect(0, 64);

@@ -161,6 +161,8 @@ BOOST_AUTO_TEST_CASE(only_a_consumer_that_waits_for_a_processor_is_given_longer)
     return crowding.patience().count();
   };
   BOOST_TEST(come_back(10us, 0, 1) == 32);
+  BOOST_TEST(come_back(10us, 0, 1) == 48);
+  BOOST_TEST(come_back(10us, 0, 1) == 64);
   BOOST_TEST(come_back(2ms, 0, 1) == 0);   // it was computing
   BOOST_TEST(come_back(10us, 1, 0) == 0);  // it was asleep
 

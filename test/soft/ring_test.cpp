@@ -21,9 +21,9 @@ struct RingFixture {
   RingReader reader{memory.data()};
   std::deque<std::vector<std::byte>> sent;
 
-  bool write(const std::vector<std::byte>& record) {
+  bool write(const std::vector<std::byte>& record, bool one_of_many = false) {
     const auto size = static_cast<std::uint32_t>(record.size());
-    std::byte* room = writer.reserve(size);
+    std::byte* room = writer.reserve(size, one_of_many);
     if (room == nullptr) return false;
     std::memcpy(room, record.data(), size);
     writer.publish(size);
@@ -154,6 +154,18 @@ BOOST_AUTO_TEST_CASE(what_a_ring_would_take_it_does_take) {
     if (random() % 3 == 0) writer.trim();
   }
   BOOST_TEST(taken > 200);
+}
+
+BOOST_AUTO_TEST_CASE(one_ring_of_many_stays_small_while_its_reader_keeps_up) {
+  const auto pass_records = [this](bool one_of_many) {
+    for (int i = 0; i < 200; ++i) {
+      BOOST_REQUIRE(write(std::vector<std::byte>(1040), one_of_many) && read_matches());
+    }
+  };
+  pass_records(true);
+  BOOST_TEST(backed_bytes() == 16U * 1024);
+  pass_records(false);
+  BOOST_TEST(backed_bytes() == 64U * 1024);
 }
 
 BOOST_AUTO_TEST_CASE(a_trimmed_ring_keeps_at_most_two_pages) {

@@ -98,7 +98,7 @@ class SoftCompletionQueue final : public CompletionQueue {
  public:
   SoftCompletionQueue(Poller& poller, CompletionSink& sink) : poller_(poller), sink_(sink) {}
   void poll() noexcept override { poller_.poll(); }
-  Polled poll_one(PlainCompletion& /*completion*/) noexcept override {
+  [[gnu::hot]] Polled poll_one(PlainCompletion& /*completion*/) noexcept override {
     poller_.poll();
     return Polled::fully;
   }

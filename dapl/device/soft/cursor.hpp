@@ -53,7 +53,8 @@ template <std::uint32_t kWidth>
 }
 
 // memcpy, in pieces too short for `rep movsb` where that would be slow.
-[[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from, std::size_t size) {
+[[gnu::hot]] [[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from,
+                                                     std::size_t size) {
   // Below the size at which the C library turns to that instruction.
   constexpr std::size_t kPiece = 2048;
   const bool aliased = is_aliased_copy(to, from);

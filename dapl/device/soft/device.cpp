@@ -64,6 +64,7 @@ class SoftWorker final : public Worker {
     context_.poller.set_unattended(unattended);
   }
   void stand_in(bool standing_in) noexcept override { context_.poller.stand_in(standing_in); }
+  void note_starved() noexcept override { context_.poller.note_starved(); }
 
   Context& context() { return context_; }
   // Opened on first use: an adapter with connections alone needs no UDP port and no inbox.

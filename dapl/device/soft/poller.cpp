@@ -203,6 +203,7 @@ void Poller::wake(Task& task) noexcept {
   task.unlink();
   task.hot_ = true;
   hot_.push_back(task);
+  ++hot_tasks_;
   if (task.reads_socket_) ++hot_sockets_;
 }
 
@@ -223,6 +224,7 @@ void Poller::keep_polling(Task& task) noexcept {
 }
 
 void Poller::forget(Task& task) noexcept {
+  if (task.hot_) --hot_tasks_;
   if (task.hot_ && task.reads_socket_) --hot_sockets_;
   task.hot_ = false;
   task.unlink();
@@ -303,9 +305,12 @@ void Poller::watch_socket(int descriptor, Watcher& watcher, bool expects_traffic
   if (expects_traffic) ++live_sockets_;
 }
 
-void Poller::watch_for_room(int descriptor, Watcher& watcher, bool wanted) noexcept {
-  change_watch(data_epoll_, EPOLL_CTL_MOD, descriptor, wanted ? EPOLLIN | EPOLLOUT : EPOLLIN,
-               &watcher);
+bool Poller::rewatch_socket(int descriptor, Watcher& watcher, Awaits before, Awaits now) noexcept {
+  const int operation = now == Awaits::nothing      ? EPOLL_CTL_DEL
+                        : before == Awaits::nothing ? EPOLL_CTL_ADD
+                                                    : EPOLL_CTL_MOD;
+  return change_watch(data_epoll_, operation, descriptor,
+                      now == Awaits::data_or_room ? EPOLLIN | EPOLLOUT : EPOLLIN, &watcher);
 }
 
 void Poller::unwatch_socket(int descriptor, bool expected_traffic) noexcept {

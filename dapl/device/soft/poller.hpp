@@ -83,13 +83,12 @@ class Poller {
 
   // It wraps.
   [[nodiscard]] std::uint32_t polls() const { return idle_polls_ + busy_polls_; }
-  [[nodiscard]] bool polls_one_task() const {
-    return !hot_.empty() && &hot_.front() == &hot_.back();
-  }
+  [[nodiscard]] std::uint32_t hot_tasks() const { return hot_tasks_; }
 
   [[nodiscard]] int data_descriptor() const { return data_epoll_.get(); }
   [[nodiscard]] int control_descriptor() const { return control_epoll_.get(); }
   bool arm() noexcept;
+  [[nodiscard]] bool armed() const { return armed_; }
   Served service() noexcept;
   void service_control() noexcept;
   void set_unattended(bool unattended) noexcept {
@@ -99,6 +98,9 @@ class Poller {
   // See Worker::stand_in.
   void stand_in(bool standing_in) noexcept { standing_in_ = standing_in; }
   [[nodiscard]] bool stands_in() const { return standing_in_; }
+  // See Worker::note_starved. The count wraps.
+  void note_starved() noexcept { ++starvations_; }
+  [[nodiscard]] std::uint32_t starvations() const { return starvations_; }
 
   // Peers wake the task by ringing this index.
   void enrol(std::uint32_t index, Task& task);
@@ -149,7 +151,9 @@ class Poller {
 
   // Sockets that carry data. While few are busy, trying each beats asking epoll first.
   void watch_socket(int descriptor, Watcher& watcher, bool expects_traffic = true);
-  void watch_for_room(int descriptor, Watcher& watcher, bool wanted) noexcept;
+  // It starts as `data`. Only a change from `nothing` can fail.
+  enum class Awaits : std::uint8_t { nothing, data, data_or_room };
+  bool rewatch_socket(int descriptor, Watcher& watcher, Awaits before, Awaits now) noexcept;
   void unwatch_socket(int descriptor, bool expected_traffic = true) noexcept;
   void expect_traffic() noexcept { ++live_sockets_; }
   [[nodiscard]] bool expects_socket_traffic() const { return live_sockets_ != 0; }
@@ -213,12 +217,14 @@ class Poller {
   bool interrupted_ = false;
   bool unattended_ = false;  // see Worker::set_unattended
   bool standing_in_ = false;
+  std::uint32_t starvations_ = 0;
   std::uint32_t sleeps_ = 0;
   Served served_ = Served::ordinary;
   std::uint32_t idle_polls_ = 0;
   std::uint32_t busy_polls_ = 0;
   std::uint32_t sockets_ = 0;
   std::uint32_t live_sockets_ = 0;
+  std::uint32_t hot_tasks_ = 0;
   std::uint32_t hot_sockets_ = 0;
   std::uint32_t holders_ = 0;
   long last_chore_ = 0;

@@ -97,19 +97,23 @@ DAT_RETURN RcQueuePair::post(const Request& request) noexcept {
   return link_ ? link_->post(request) : post_unlinked(request);
 }
 
-DAT_RETURN RcQueuePair::post_send_fast(std::uint32_t length, const Segment& source,
-                                       std::uint64_t cookie, std::uint32_t flags) noexcept {
+[[gnu::hot]] DAT_RETURN RcQueuePair::post_send_fast(std::uint32_t length, const Segment& source,
+                                                    std::uint64_t cookie,
+                                                    std::uint32_t flags) noexcept {
   return link_ ? link_->post_send_fast(length, source, cookie, flags)
                : QueuePair::post_send_fast(length, source, cookie, flags);
 }
 
-DAT_RETURN RcQueuePair::post_receive_fast(std::uint32_t /*length*/, const Segment& buffer,
-                                          std::uint64_t cookie) noexcept {
+[[gnu::hot]] DAT_RETURN RcQueuePair::post_receive_fast(std::uint32_t /*length*/,
+                                                       const Segment& buffer,
+                                                       std::uint64_t cookie) noexcept {
   return post_receive(&buffer, 1, cookie);
 }
 
-DAT_RETURN RcQueuePair::post_write_fast(const Segment& source, const DAT_RMR_TRIPLET& target,
-                                        std::uint64_t cookie, std::uint32_t flags) noexcept {
+[[gnu::hot]] DAT_RETURN RcQueuePair::post_write_fast(const Segment& source,
+                                                     const DAT_RMR_TRIPLET& target,
+                                                     std::uint64_t cookie,
+                                                     std::uint32_t flags) noexcept {
   return link_ ? link_->post_write_fast(source, target, cookie, flags)
                : QueuePair::post_write_fast(source, target, cookie, flags);
 }

@@ -95,6 +95,10 @@ class ShmLink final : public Link, Watcher, PeerDeathListener, ReceiveListener {
   // link_send.cpp
   bool write(Outgoing& frame, std::uint32_t budget) noexcept override;
   Route route(const Work& work, std::uint32_t& budget) noexcept override;
+  std::byte* reserve_record(std::uint32_t size) noexcept {
+    constexpr std::uint32_t kFewLinks = 4;
+    return writer_.reserve(size, context_.poller.hot_tasks() > kFewLinks);
+  }
   // Publishes a record that is a whole message.
   [[gnu::always_inline]] void publish(std::uint32_t size) noexcept {
     writer_.publish(size);

@@ -25,7 +25,7 @@ bool ShmLink::place_send(const Request& request) noexcept {
   if (writer_.position() != placed_run_.end) placed_run_ = {writer_.position(), writer_.position()};
   const std::optional<Segment> receive = theirs_.advert.find(placed_run_.start, sends_placed_);
   if (!receive || receive->segment_length < request.length) return false;
-  std::byte* record = writer_.reserve(sizeof(Header));
+  std::byte* record = reserve_record(sizeof(Header));
   if (record == nullptr) return false;
 
   ours_.placing.store(sends_placed_ + 1, std::memory_order_relaxed);
@@ -71,6 +71,7 @@ void ShmLink::take_all_placed() noexcept {
 void ShmLink::observe_poll(unsigned taken) noexcept {
   if (responder_.receiver().shares() || state().failed()) return;
   const bool placed = std::exchange(placed_observed_, placed_taken_) != placed_taken_;
+  watch_.note_starvations(context_.poller.starvations());
   if (!placed && !context_.poller.stands_in()) {
     watch_.note_other_poll();
   } else if (!placed && taken != 0) {

@@ -167,19 +167,19 @@ bool ShmLink::make_room_for_eager_write(std::uint32_t length) noexcept {
   const std::uint32_t size = eager_record_size(length);
   if (requester_.full() || requester_.eager() >= kMostEagerWrites) collect_acks();
   if (requester_.full() || requester_.eager() >= kMostEagerWrites ||
-      writer_.reserve(size) == nullptr) {
+      reserve_record(size) == nullptr) {
     // The reader may have to pass a skip record first.
     notify();
     await_pickup(requester_.eager() / 2);
   }
   return requester_.clear() && !state().failed() && requester_.eager() < kMostEagerWrites &&
-         writer_.reserve(size) != nullptr;
+         reserve_record(size) != nullptr;
 }
 
 // False if the read is still to be done. A late answer does no harm: nobody looks at it.
 bool ShmLink::read_eagerly(const Request& request) noexcept {
   const std::uint32_t size = eager_record_size(request.length);
-  std::byte* record = writer_.reserve(size);
+  std::byte* record = reserve_record(size);
   if (record == nullptr) {
     notify();
     return false;

@@ -18,7 +18,7 @@ void let_writer_get_ahead() {
 
 }  // namespace
 
-bool ShmLink::progress() noexcept {
+[[gnu::hot]] bool ShmLink::progress() noexcept {
   const bool busy = pace_ != Pace::idle || reader_.is_record_ready() || requester_.awaits_ack() ||
                     !state().open();
   const bool worked = busy && poll();
@@ -28,7 +28,7 @@ bool ShmLink::progress() noexcept {
   return worked;
 }
 
-bool ShmLink::poll() noexcept {
+[[gnu::hot]] bool ShmLink::poll() noexcept {
   constexpr unsigned kBatch = 32;
   constexpr std::uint32_t kLongRun = 16;
   if (state().failed() || peer_end_) [[unlikely]] {
@@ -75,7 +75,7 @@ bool ShmLink::poll() noexcept {
 }
 
 // Returns how many records it got on with.
-unsigned ShmLink::take_records(unsigned batch) noexcept {
+[[gnu::hot]] unsigned ShmLink::take_records(unsigned batch) noexcept {
   unsigned taken = 0;
   while (at_record_start()) {
     const bool takes_plain_sends = admission().open() && !responder_.is_xrc();
@@ -237,7 +237,7 @@ void ShmLink::take_eager_record() noexcept {
   report_progress();
 }
 
-void ShmLink::report_progress() noexcept {
+[[gnu::hot]] void ShmLink::report_progress() noexcept {
   if (report_.position == reader_.position() && report_.done == responder_.done()) return;
   const bool asked = (report_.flags & Header::kWantsAck) != 0;
   report_ = {reader_.position(), responder_.done()};

@@ -5,8 +5,9 @@ namespace dapple::device::soft {
 
 static_assert(sizeof(EagerRecord) + ShmLink::kMaxEager <= Ring::kMaxRecord);
 
-DAT_RETURN ShmLink::post_send_fast(std::uint32_t length, const Segment& source,
-                                   std::uint64_t cookie, std::uint32_t flags) noexcept {
+[[gnu::hot]] DAT_RETURN ShmLink::post_send_fast(std::uint32_t length, const Segment& source,
+                                                std::uint64_t cookie,
+                                                std::uint32_t flags) noexcept {
   const auto size = static_cast<std::uint32_t>(sizeof(Header) + length);
   if (length > kMaxEager || !requester_.clear() || sending_frame() || !writer_.has_room(size) ||
       peer_advertises()) [[unlikely]] {
@@ -66,7 +67,7 @@ bool ShmLink::write(Outgoing& frame, std::uint32_t budget) noexcept {
     const auto head_size = static_cast<std::uint32_t>(head.size());
     const std::uint32_t payload =
         std::min({frame.payload.remaining(), piece, writer_.largest_record() - head_size});
-    std::byte* record = writer_.reserve(head_size + payload);
+    std::byte* record = reserve_record(head_size + payload);
     if (record == nullptr) break;
     copy_small(record, head.data(), head_size);
     frame.head_taken(head_size);

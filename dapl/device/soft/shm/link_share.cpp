@@ -50,7 +50,7 @@ std::uint32_t ShmLink::offer_share(const Work& work, std::uint32_t offset,
                                    std::uint32_t end) noexcept {
   constexpr std::uint32_t kRecordSize = sizeof(EagerRecord) + sizeof(ShareRecord);
   constexpr std::uint32_t kPage = 4096;
-  std::byte* record = writer_.reserve(kRecordSize);
+  std::byte* record = reserve_record(kRecordSize);
   if (record == nullptr) {
     notify();
     return end;

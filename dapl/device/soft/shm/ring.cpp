@@ -4,7 +4,7 @@
 
 namespace dapple::device::soft {
 
-bool RingWriter::make_room(std::uint32_t span) noexcept {
+bool RingWriter::make_room(std::uint32_t span, bool one_of_many) noexcept {
   // Every skip costs the reader one more line, so a ring in steady use gets at least this much.
   constexpr std::uint32_t kBusySize = 16 * 1024;
   constexpr std::uint32_t kGrowth = 4;
@@ -13,7 +13,8 @@ bool RingWriter::make_room(std::uint32_t span) noexcept {
   const std::uint64_t consumed = std::min(consumed_.load(std::memory_order_acquire), position_);
   const auto fits_lap = [&] { return offset() + span + kCacheLine <= lap_size_; };
   if (!fits_lap() && offset() < lap_size_ && lap_size_ < Ring::kCapacity) {
-    const bool crowded = position_ - consumed > lap_size_ / 4 || span > lap_size_ / 16;
+    const bool crowded =
+        position_ - consumed > lap_size_ / 4 || span > lap_size_ / (one_of_many ? 4 : 16);
     if ((crowded || lap_size_ < kBusySize) &&
         populate_pages(memory_ + lap_size_, std::size_t{lap_size_} * (kGrowth - 1))) {
       lap_size_ *= kGrowth;

@@ -58,9 +58,10 @@ class RingWriter {
       : memory_(memory), consumed_(consumed) {}
 
   // Room for a record, or null. Up to largest_record() bytes always fit an empty ring. A null may
-  // have followed a skip record, which the reader must be told of like any other.
-  std::byte* reserve(std::uint32_t size) noexcept {
-    return has_room(size) || make_room(Ring::span_of(size)) ? record() : nullptr;
+  // have followed a skip record, which the reader must be told of like any other. A ring that
+  // is `one_of_many` in use is slower to grow, so that they all fit in the cache.
+  std::byte* reserve(std::uint32_t size, bool one_of_many = false) noexcept {
+    return has_room(size) || make_room(Ring::span_of(size), one_of_many) ? record() : nullptr;
   }
   [[nodiscard]] std::uint32_t largest_record() const noexcept {
     return lap_size_ > 2 * Ring::kMaxRecord ? Ring::kMaxRecord : Ring::kMaxQuietRecord;
@@ -135,7 +136,7 @@ class RingWriter {
     const auto number = static_cast<std::uint32_t>(word.load(std::memory_order_relaxed));
     if (number == number_ + Ring::kNumberStep) word.store(0, std::memory_order_relaxed);
   }
-  bool make_room(std::uint32_t span) noexcept;
+  bool make_room(std::uint32_t span, bool one_of_many) noexcept;
   void skip() noexcept;
 
   std::byte* memory_;

@@ -7,7 +7,8 @@
 //           the thread takes a message            twice, a receive is posted after that
 //   no ------------------------------> suspected ---------------------------------------> watching
 //    ^------------------------------------'-------------------------------------------------'
-//                          the useless polls exceed what has been earned
+//                          the useless polls exceed what has been earned,
+//                          or it has been kept from polling for want of a processor
 #pragma once
 
 #include <algorithm>
@@ -37,12 +38,22 @@ class WatchDetector {
   }
   // A poll of the consumer's that found no placed send.
   void note_other_poll() {
-    if (suspects() && --credit_ == 0) *this = {};
+    if (suspects() && --credit_ == 0) acquit();
+  }
+  // Such a consumer leaves its messages to the thread too, and finds them at its first poll.
+  void note_starvations(std::uint32_t count) {
+    if (std::exchange(starvations_, count) != count) acquit();
   }
 
  private:
   static constexpr std::uint8_t kSightings = 2;
 
+  void acquit() {
+    credit_ = sightings_ = 0;
+    taken_by_thread_ = false;
+  }
+
+  std::uint32_t starvations_ = 0;
   std::uint8_t credit_ = 0;
   std::uint8_t sightings_ = 0;
   bool taken_by_thread_ = false;

@@ -68,11 +68,31 @@ TcpLink::~TcpLink() {
 
 void TcpLink::on_descriptor_ready() noexcept {
   readable_ = true;
-  if (std::exchange(watching_for_room_, false)) {
-    context_.poller.watch_for_room(socket_.get(), *this, false);
-  }
+  if (awaits_ == Awaits::data_or_room) await(Awaits::data);
   // In an RNR the socket stays readable, and only rest() looks past the send.
   context_.poller.keep_polling(*this);
+}
+
+void TcpLink::await(Awaits wanted) noexcept {
+  if (!watched_ || awaits_ == wanted) return;
+  if (context_.poller.rewatch_socket(socket_.get(), *this, awaits_, wanted)) {
+    awaits_ = wanted;
+  } else {
+    context_.poller.poll_again_later(*this);
+  }
+}
+
+// Each packet for a socket in an epoll set waits for the kernel to note it there. So one that every
+// poll tries anyway leaves the set until its next rest, unless somebody is asleep on it already.
+void TcpLink::look_at_socket() noexcept {
+  if (context_.poller.tries_sockets()) {
+    readable_ = true;
+    if (++tries_ >= kTriesBeforeLeavingEpoll && !context_.poller.armed()) await(Awaits::nothing);
+  } else if (awaits_ == Awaits::nothing) {
+    readable_ = true;
+    tries_ = 0;
+    await(Awaits::data);
+  }
 }
 
 bool TcpLink::progress() noexcept {
@@ -87,12 +107,12 @@ bool TcpLink::progress() noexcept {
   if (!after_post) ++idle_polls_;
   if (!after_post || !polls_in_burst_) worked |= release();
 
-  readable_ |= context_.poller.tries_sockets();
+  look_at_socket();
   const bool received = receive(kFramesPerPoll);
   const std::size_t held = out_.content().size();
   if (has_frames_due() || requester_.has_unsent()) {
     // Longer calls are quicker, so a link that keeps no other waiting does as much as a post.
-    worked |= transmit(context_.poller.polls_one_task() ? kPostBudget : kPollBudget);
+    worked |= transmit(context_.poller.hot_tasks() == 1 ? kPostBudget : kPollBudget);
   }
   if (out_.content().size() != held) flush();
   deposit_ack();
@@ -170,9 +190,8 @@ void TcpLink::rest() noexcept {
   }
   release();
   const bool needs_room = sending_frame() || !out_.content().empty();
-  if (watched_ && std::exchange(watching_for_room_, needs_room) != needs_room) {
-    context_.poller.watch_for_room(socket_.get(), *this, needs_room);
-  }
+  await(needs_room ? Awaits::data_or_room : Awaits::data);
+  tries_ = 0;
 }
 
 void TcpLink::trim() noexcept {

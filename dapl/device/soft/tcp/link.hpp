@@ -12,6 +12,9 @@ namespace dapple::device::soft {
 
 class TcpLink final : public Link, Watcher, Patrolled {
  public:
+  // About a millisecond of polls, beside which the two changes to the set cost nothing.
+  static constexpr std::uint32_t kTriesBeforeLeavingEpoll = 4096;
+
   TcpLink(const LinkParts& parts, Descriptor socket, const Address& peer, bool with_credits);
   ~TcpLink() override;
 
@@ -22,6 +25,7 @@ class TcpLink final : public Link, Watcher, Patrolled {
   void trim() noexcept override;
 
  private:
+  using Awaits = Poller::Awaits;
   // When the peer must be told of the requests that we have carried out.
   enum class AckDue : std::uint8_t { eventually, next_poll, before_return };
 
@@ -62,6 +66,8 @@ class TcpLink final : public Link, Watcher, Patrolled {
   void on_descriptor_ready() noexcept override;
   void on_patrol() noexcept override;
 
+  void await(Awaits wanted) noexcept;
+  void look_at_socket() noexcept;
   [[nodiscard]] std::span<std::byte> read_ahead() const noexcept;
   std::size_t read_socket(iovec* vectors, std::size_t count) noexcept;
   std::size_t write_socket(iovec* vectors, std::size_t count, int flags = 0) noexcept;
@@ -83,7 +89,8 @@ class TcpLink final : public Link, Watcher, Patrolled {
   bool readable_ = true;
   bool reads_bulk_ = false;  // the last payload was long, so the next probably is
   bool watched_ = false;
-  bool watching_for_room_ = false;
+  Awaits awaits_ = Awaits::data;
+  std::uint32_t tries_ = 0;  // of the socket, since the last rest
   bool posted_since_poll_ = false;
   bool holding_ = false;          // what is in out_ waits for the burst's next post
   bool polls_in_burst_ = false;   // the consumer has polled between this burst's posts
