@@ -59,9 +59,7 @@ void RcService::on_ended(Connection& connection, const cm::Ended& ended) noexcep
     connection.note_failure(endpoint_.adapter(), ended);
     finish(connection.failure_event(ended.reason), true);
   } else if (ended.reason == cm::Ending::disconnected && !has_failed()) {
-    endpoint_.adapter().count(DCNT_IA_CM_DREQ_RX);
-    delayed_end_ = DAT_CONNECTION_EVENT_DISCONNECTED;
-    finish_after_accepts();
+    if (!endpoint_.queue_pair_->await_last_acks()) on_down(true);
   } else {
     finish(DAT_CONNECTION_EVENT_BROKEN);
   }

@@ -315,6 +315,9 @@ class alignas(kCacheLine) QueuePair : public cm::QueuePair {
   virtual void on_established() noexcept {}
   // Tells the observer now of any work that has failed, which it would otherwise hear of soon.
   virtual void report_failure() noexcept {}
+  // For when the peer has disconnected. True if that news may have overtaken acknowledgements. The
+  // queue pair then waits a moment for them, and answers with an orderly on_down.
+  [[nodiscard]] virtual bool await_last_acks() noexcept { return false; }
   // Asks for on_drained once every request so far has finished, which may be at once.
   virtual void drain() noexcept = 0;
   // Each starts what shut_down, or the destructor, would otherwise wait for a peer over, and is

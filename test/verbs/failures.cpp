@@ -108,5 +108,16 @@ BOOST_AUTO_TEST_CASE(a_broken_connection_is_logged_with_its_peer_and_cause) {
   expect_words(text, {line.c_str(), traits().iwarp() ? "failed on siw0: " : "failed on rxe0: "});
 }
 
+// This send is never acknowledged, so the whole wait shows. iWARP's acknowledgements are in order.
+BOOST_AUTO_TEST_CASE(a_disconnect_leaves_time_for_the_acknowledgement_that_it_overtook) {
+  Pair pair;
+  ok(pair.a.send(pair.left.buffer(8).all(), 1));
+  const auto start = Clock::now();
+  ok(pair.b.disconnect());
+  expect_status(pair.a.requests, 1, DAT_DTO_ERR_FLUSHED);
+  check(traits().iwarp() || Clock::now() - start >= 100ms, "the send was flushed at once");
+  expect_event(pair.a.connection, DAT_CONNECTION_EVENT_DISCONNECTED);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace dapple::test

@@ -139,6 +139,16 @@ void IbQueuePair::report_failure() noexcept {
   if (failed_) attend();
 }
 
+// A program may disconnect as soon as it has the last message. That takes the handshake's socket,
+// and Soft-RoCE's acknowledgements wait for a kernel thread.
+bool IbQueuePair::await_last_acks() noexcept {
+  constexpr std::chrono::milliseconds kPatience{100};
+  if (down_ || !sends_.owes_events()) return false;
+  last_acks_due_ = std::chrono::steady_clock::now() + kPatience;
+  attend_later();
+  return true;
+}
+
 void IbQueuePair::drain() noexcept {
   draining_ = true;
   sends_.report_when_idle();
@@ -147,6 +157,13 @@ void IbQueuePair::drain() noexcept {
 
 void IbQueuePair::attend() noexcept {
   if (!down_) poll_send_cq();
+  if (last_acks_due_ && !down_) {
+    if (!failed_ && sends_.owes_events() && std::chrono::steady_clock::now() < *last_acks_due_) {
+      return attend_later();
+    }
+    shut_down();
+    return observer_.on_down(true);
+  }
   if (failed_ && !down_ && (port_.is_dead() || !recover())) {
     shut_down();
     report_break();

@@ -1,6 +1,7 @@
 // A queue pair on InfiniBand or RoCE, which the connection manager takes through its states.
 #pragma once
 
+#include <chrono>
 #include <optional>
 
 #include "device/verbs/ib/send_queue.hpp"
@@ -25,6 +26,7 @@ class IbQueuePair : public QueuePairBase {
   }
 
   void report_failure() noexcept override;
+  [[nodiscard]] bool await_last_acks() noexcept override;
   void drain() noexcept override;
   void shut_down() noexcept override;
   [[nodiscard]] std::uint32_t pending_requests() noexcept override;
@@ -47,6 +49,7 @@ class IbQueuePair : public QueuePairBase {
   virtual bool recover() noexcept { return false; }
 
   std::optional<Route> answer_;  // of an acceptor
+  std::optional<std::chrono::steady_clock::time_point> last_acks_due_;
   bool draining_ = false;
 };
 

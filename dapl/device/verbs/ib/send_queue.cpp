@@ -274,6 +274,13 @@ void SendQueue::probe() noexcept {
   if (!signalled && issue_no_op(0, kProbe) == DAT_SUCCESS) ++probes_;
 }
 
+bool SendQueue::owes_events() const noexcept {
+  for (std::uint32_t place = head_; place != tail_; ++place) {
+    if ((ring_[place & mask_].flags & (DAT_COMPLETION_SUPPRESS_FLAG | kProbe)) == 0) return true;
+  }
+  return false;
+}
+
 void SendQueue::report_when_idle() noexcept {
   draining_ = true;
   choose_path();

@@ -49,6 +49,8 @@ class SendQueue final : private WorkQueue {
   [[nodiscard]] const std::uint64_t& failures() const { return failures_; }
   [[nodiscard]] bool holds_requests() const { return !held_.empty(); }
   [[nodiscard]] std::uint32_t in_flight() const { return tail_ - head_; }
+  // Whether any request in flight is one whose success the consumer would hear of.
+  [[nodiscard]] bool owes_events() const noexcept;
   void add_probes(status::Probes& probes) const noexcept {
     probes.add_queue(status::Figure::requests_queued, head_, tail_);
   }
