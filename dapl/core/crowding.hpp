@@ -27,17 +27,20 @@ class Crowding {
   static constexpr std::chrono::milliseconds kMostPatience{64};
 
   // For the first poll since the thread last looked, `absence` ago. Only a long one costs a call.
+  // True if that one was a wait for a processor.
   template <typename ReadUsage>
-  void note_poll(Clock::duration absence, ReadUsage read_usage) noexcept {
+  bool note_poll(Clock::duration absence, ReadUsage read_usage) noexcept {
     patience_ = patience_ * 3 / 4;
-    if (absence < kLongAbsence) return;
+    if (absence < kLongAbsence) return false;
     const Usage now = read_usage();
-    const bool starved = (now.on_processor - last_.on_processor) * 8 < now.at - last_.at &&
+    const bool starved = last_.at != Clock::time_point() &&
+                         (now.on_processor - last_.on_processor) * 8 < now.at - last_.at &&
                          now.switched_out - last_.switched_out > now.sleeps - last_.sleeps;
     const auto turns = std::chrono::duration_cast<std::chrono::milliseconds>(16 * absence);
     patience_ =
         starved ? std::min(std::max(turns, 2 * patience_), kMostPatience) : decltype(patience_){};
     last_ = now;
+    return starved;
   }
 
   // The least time that the thread should leave between its looks. Usually zero.

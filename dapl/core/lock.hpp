@@ -53,6 +53,10 @@ class alignas(kCacheLine) Lock {
   // polling flat out starves nobody.
   void make_way() noexcept;
 
+  // Whether a contender's turn has come.
+  [[nodiscard]] bool owes_turn() const noexcept {
+    return (contender_.load(std::memory_order_relaxed) & kDue) != 0;
+  }
   // Only a hint: it may change at once.
   [[nodiscard]] bool is_held() const noexcept { return held_.load(std::memory_order_relaxed) != 0; }
   // For assertions alone: other builds keep no owner.

@@ -71,9 +71,8 @@ void Progress::note_poll_fully() noexcept {
   if (polled_.load(std::memory_order_relaxed)) return;
   polled_.store(true, std::memory_order_relaxed);
   if (const auto looked_at = looked_at_.exchange({}); looked_at != Clock::time_point()) {
-    crowding_.note_poll(Clock::now() - looked_at, own_usage);
+    if (crowding_.note_poll(Clock::now() - looked_at, own_usage)) worker_.note_starved();
     patience_ms_.store(static_cast<int>(crowding_.patience().count()), std::memory_order_relaxed);
-    if (crowding_.patience().count() != 0) worker_.note_starved();
   }
   if (!is_polled_by_caller()) poller_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }

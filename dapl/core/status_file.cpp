@@ -43,11 +43,11 @@ void StatusFile::Entry::publish(bool asked) noexcept {
   if (id_ == 0) id_ = ++file_.last_id_;
   if (!shown) id_ = 0;
   record.id = id_;
-  // Copying the words costs a tenth of a connect, and a new connection has counted nothing yet.
+  // Copying the words costs a tenth of a connect, and a new connection has moved no data yet.
   const bool is_new = record.state == DAT_EP_STATE_ACTIVE_CONNECTION_PENDING ||
                       record.state == DAT_EP_STATE_COMPLETION_PENDING ||
                       record.state == DAT_EP_STATE_CONNECTED;
-  file_.write(1 + index_, record, probes, asked || !is_new);
+  file_.write(1 + index_, record, probes, asked || !is_new || endpoint_.is_datagram());
 }
 
 void StatusFile::open(std::string_view adapter_name) {
@@ -108,12 +108,12 @@ void StatusFile::publish_adapter() noexcept {
 }
 
 void StatusFile::refresh(Lock& control) noexcept {
-  constexpr std::size_t kSlotsPerTurn = 16;
+  constexpr std::size_t kSlotsPerHold = 16;
   std::array<char, 256> requests;
   if (::read(requests_.get(), requests.data(), requests.size()) <= 0) return;
   for (std::size_t index = 0; index < entries_.size(); ++index) {
     if (entries_[index] != nullptr) entries_[index]->publish(true);
-    if ((index + 1) % kSlotsPerTurn == 0) {
+    if ((index + 1) % kSlotsPerHold == 0) {
       const Unlocked unlocked(control);
     }
   }

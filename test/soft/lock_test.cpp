@@ -1,12 +1,13 @@
 #include "core/lock.hpp"
 
 #include <boost/test/unit_test.hpp>
-#include <chrono>
 #include <thread>
+
+#include "soft/rig.hpp"
 
 BOOST_AUTO_TEST_SUITE(locks)
 
-BOOST_AUTO_TEST_CASE(a_holder_that_takes_the_lock_again_at_once_starves_nobody) {
+BOOST_AUTO_TEST_CASE(a_contenders_turn_comes_and_the_holder_then_cannot_pass_it) {
   using dapple::core::Lock;
   for (const Lock::Turn turn : {Lock::Turn::next, Lock::Turn::soon}) {
     Lock lock(turn);
@@ -16,12 +17,9 @@ BOOST_AUTO_TEST_CASE(a_holder_that_takes_the_lock_again_at_once_starves_nobody) 
       const std::lock_guard guard(lock);
       contender_has_had_it = true;
     });
-    // Far more than it takes, so that a busy machine may start the thread late.
-    for (int holds = 0; holds < 5000 && !contender_has_had_it; ++holds) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      lock.unlock();
-      lock.lock();
-    }
+    BOOST_TEST(rig::poll_until({}, [&] { return lock.owes_turn(); }));
+    lock.unlock();
+    lock.lock();
     BOOST_TEST(contender_has_had_it);
     lock.unlock();
     contender.join();

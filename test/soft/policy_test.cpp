@@ -157,9 +157,11 @@ BOOST_AUTO_TEST_CASE(only_a_consumer_that_waits_for_a_processor_is_given_longer)
   const auto come_back = [&](std::chrono::microseconds ran, long sleeps, long switched_out) {
     usage = {usage.at + 2ms, usage.on_processor + ran, usage.sleeps + sleeps,
              usage.switched_out + switched_out};
-    crowding.note_poll(2ms, [&] { return usage; });
+    const bool starved = crowding.note_poll(2ms, [&] { return usage; });
+    BOOST_TEST(starved == (crowding.patience().count() != 0));
     return crowding.patience().count();
   };
+  BOOST_TEST(come_back(10us, 0, 1) == 0);  // there is nothing to compare it with
   BOOST_TEST(come_back(10us, 0, 1) == 32);
   BOOST_TEST(come_back(10us, 0, 1) == 48);
   BOOST_TEST(come_back(10us, 0, 1) == 64);
@@ -169,10 +171,10 @@ BOOST_AUTO_TEST_CASE(only_a_consumer_that_waits_for_a_processor_is_given_longer)
   BOOST_TEST(come_back(10us, 0, 1) == 32);
   bool read_usage = false;
   for (int looks = 0; looks < 12; ++looks) {
-    crowding.note_poll(1us, [&] {
+    BOOST_TEST(!crowding.note_poll(1us, [&] {
       read_usage = true;
       return usage;
-    });
+    }));
   }
   BOOST_TEST(crowding.patience().count() == 0);
   BOOST_TEST(!read_usage);

@@ -17,10 +17,11 @@ bool epoll_is_full = false;
 // The clock stands still, so that no sweep puts the link to rest.
 struct TriedSocket {
   TriedSocket() {
-    stopped_clock = std::chrono::steady_clock::now();
     for (int count = 0; count < 4; ++count) pair.receive(0, 8);
     send_to(socket);
-    BOOST_REQUIRE(poll_until({&host}, [this] { return host.completions.all.size() == 1; }));
+    stopped_clock = std::chrono::steady_clock::now();
+    host.poll();
+    BOOST_TEST(host.completions.all.size() == 1U);
   }
   TriedSocket(const TriedSocket&) = delete;
   TriedSocket& operator=(const TriedSocket&) = delete;
