@@ -12,17 +12,20 @@ bool Link::receive(unsigned frames) noexcept {
     if (first) {
       if (!read_head()) break;
       worked = true;
-      if (!receiving_frame()) continue;
     }
-    copied += scatter_.remaining();
-    if (receiving_ == Receiving::rendezvous) {
-      worked |= fill_by_rendezvous(scatter_, first);
-    } else if (!scatter_.done()) {
-      worked |= fill(scatter_);
+    if (receiving_frame()) {
+      copied += scatter_.remaining();
+      if (receiving_ == Receiving::rendezvous) {
+        worked |= fill_by_rendezvous(scatter_, first);
+      } else if (!scatter_.done()) {
+        worked |= fill(scatter_);
+      }
+      if (!scatter_.done() || state_.failed()) break;
+      end_frame();
+      worked = true;
+    } else {
+      copied += frame_.header.length;
     }
-    if (!scatter_.done() || state_.failed()) break;
-    end_frame();
-    worked = true;
     if (uses_receive(frame_.header) && responder_.receiver().queue().crowded()) break;
   }
   // A new RNR needs another rest(), in case what we wait for lies behind it.
@@ -51,6 +54,14 @@ bool Link::read_head() noexcept {
       return false;
     }
     admission_.admit();
+    // Most sends are all at hand.
+    if (header.type == FrameType::send && !header.has(Header::kInvalidate | Header::kRendezvous) &&
+        header.length <= bytes.size() - size &&
+        responder_.try_deliver(header, bytes.data() + size)) {
+      consume(size + header.length);
+      on_request_done(header);
+      return true;
+    }
   }
   consume(size);
   if (header.type == FrameType::response) {

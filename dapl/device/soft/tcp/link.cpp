@@ -200,6 +200,7 @@ void TcpLink::trim() noexcept {
 }
 
 void TcpLink::on_request_done(const Header& header) noexcept {
+  reads_bulk_ &= header.length > kMaxCopied;
   if (header.has(Header::kWantsAck)) {
     ack_due_ = std::max(ack_due_, uses_receive(header) ? AckDue::before_return : AckDue::next_poll);
   }
