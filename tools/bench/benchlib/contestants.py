@@ -61,6 +61,9 @@ class Patterns:
     provider: tuple[str, Link] | None = None  # libfabric's, and the one link that it serves
 
     def takes(self, case: Case) -> bool:
+        # With more ranks, that provider's posts fail for want of memory.
+        if self.provider == ("shm", "shm") and case.ranks > 256:
+            return False
         return case.pattern is not None and (self.provider is None or self.provider[1] == case.link)
 
     def read(self, case: Case, size: int, setup: Setup) -> Reading:
