@@ -14,28 +14,27 @@ namespace {
 
 bool epoll_is_full = false;
 
-// The clock stands still, so that no sweep puts the link to rest.
 struct TriedSocket {
   TriedSocket() {
     for (int count = 0; count < 4; ++count) pair.receive(0, 8);
     send_to(socket);
-    stopped_clock = std::chrono::steady_clock::now();
     host.poll();
     BOOST_TEST(host.completions.all.size() == 1U);
   }
   TriedSocket(const TriedSocket&) = delete;
   TriedSocket& operator=(const TriedSocket&) = delete;
-  ~TriedSocket() {
-    stopped_clock.reset();
-    epoll_is_full = false;
-  }
+  ~TriedSocket() { epoll_is_full = false; }
 
-  static void send_to(const Descriptor& end) {
-    const soft::Header header{soft::FrameType::send, 0, 0, 0, 0, 0, 0};
+  static void send_to(const Descriptor& end, soft::FrameType type = soft::FrameType::send) {
+    const soft::Header header{type, 0, 0, 0, 0, 0, 0};
     BOOST_REQUIRE(::send(end.get(), &header, sizeof header, 0) == sizeof header);
   }
+  // Each poll finds something, so that no sweep puts the link to rest.
   void poll_steadily() const {
-    for (unsigned count = 0; count < soft::TcpLink::kTriesBeforeLeavingEpoll; ++count) host.poll();
+    for (unsigned count = 0; count < soft::TcpLink::kTriesBeforeLeavingEpoll; ++count) {
+      send_to(socket, soft::FrameType::ack);
+      host.poll();
+    }
   }
   [[nodiscard]] bool wakes_sleeper() const {
     pollfd data{host.worker->data_descriptor(), POLLIN, 0};
@@ -77,7 +76,7 @@ BOOST_AUTO_TEST_CASE(steady_polls_do_without_epoll_until_the_next_sleep) {
 
 BOOST_AUTO_TEST_CASE(polls_leave_the_socket_to_a_thread_that_is_asleep_on_it) {
   BOOST_REQUIRE(host.worker->arm());
-  poll_steadily();
+  for (unsigned count = 0; count < soft::TcpLink::kTriesBeforeLeavingEpoll; ++count) host.poll();
   BOOST_TEST(!wakes_sleeper());
   send_to(socket);
   BOOST_TEST(wakes_sleeper());
@@ -99,7 +98,6 @@ BOOST_AUTO_TEST_CASE(the_socket_is_still_read_once_there_are_too_many_to_try) {
 BOOST_AUTO_TEST_CASE(a_timer_serves_a_socket_that_epoll_will_not_take_back) {
   poll_steadily();
   epoll_is_full = true;
-  stopped_clock.reset();
   BOOST_REQUIRE(host.worker->arm());
   // Long enough for a watched socket to be left to epoll.
   for (int sweeps = 0; sweeps < 10; ++sweeps) {

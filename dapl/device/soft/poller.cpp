@@ -272,8 +272,6 @@ void Poller::do_chores() noexcept {
 
 void Poller::sweep() noexcept {
   const Clock::time_point now = Clock::now();
-  if (now - last_sweep_ < kSweepInterval / 2) return;
-  last_sweep_ = now;
   for (auto next = hot_.begin(); next != hot_.end();) {
     Task& task = *next++;
     if (++task.idle_sweeps_ < kSweepsBeforeRest) continue;

@@ -228,7 +228,6 @@ class Poller {
   std::uint32_t hot_sockets_ = 0;
   std::uint32_t holders_ = 0;
   long last_chore_ = 0;
-  Clock::time_point last_sweep_;
   Clock::time_point last_socket_check_;
   Clock::time_point poll_deadline_ = Clock::time_point::max();
   Clock::time_point backstop_deadline_ = Clock::time_point::max();
