@@ -26,9 +26,21 @@ record() {
   fi
 }
 
+# known_race NAME WHY prints the cause of a failure that is a race outside Dapple.
+known_race() {
+  # dtest and dtestx invite their client before they listen, and stock's provider does not wait.
+  if [[ $stock_side =~ client|both && $1 =~ ^dtestx?- && $2 == *NON_PEER_REJECTED* ]]; then
+    echo "stock's client connected before the server listened"
+  # dapltest disconnects as soon as it has the last message. Soft-RoCE may then never acknowledge
+  # that, and stock's provider does not wait for it.
+  elif [[ $device == rxe* && $2 =~ (Client_Sync|Server_Info)_Send-reaping ]]; then
+    echo "a disconnect came before the last message's acknowledgement"
+  fi
+}
+
 # check NAME SERVER_COMMAND CLIENT_COMMAND PROOF...; an empty server command runs none.
 check() {
-  local name=$1 log=$logs/$1 began=$SECONDS server_status=0 client_status server proof why
+  local name=$1 log=$logs/$1 began=$SECONDS server_status=0 client_status server proof why race
   [[ $name =~ $pattern ]] || return 0
   : >"$log.server"
   if [[ $2 ]]; then
@@ -54,10 +66,9 @@ check() {
   for proof in "${@:4}"; do
     [[ $why ]] || grep -aqE "$proof" "$log.client" || why="the client never printed '$proof'"
   done
-  # dtest and dtestx invite their client before they listen, and stock's provider does not wait.
-  if [[ $stock_side =~ client|both && $name =~ ^dtestx?- && $why == *NON_PEER_REJECTED* ]] &&
-    ((${attempt:-1} < 3)); then
-    echo "     $name: stock's client connected before the server listened; trying again"
+  race=$(known_race "$name" "$why")
+  if [[ $race ]] && ((${attempt:-1} < 3)); then
+    echo "     $name: $race; trying again"
     attempt=$((${attempt:-1} + 1)) check "$@"
     return
   fi
