@@ -174,6 +174,14 @@ void Traffic::post_empty() {
   make_room();
 }
 
+// Returns once everything has completed. Nobody makes a DAT call between rounds, so the rest of a
+// long message would otherwise wait for a thread.
+void Traffic::post_last_payload() {
+  until_signal_ = 1;
+  post_payload();
+  while (finished_ != posted_) take_event(false);
+}
+
 // Tells the target, which sees no completion of a write or a read, that the round is over.
 void Traffic::announce_end() {
   if (!trial_.target_mode) return post_empty();
@@ -287,9 +295,7 @@ Round Traffic::lead_stream(std::uint64_t count) {
     post_payload();
     make_room();
   }
-  until_signal_ = 1;
-  post_payload();
-  while (finished_ != posted_) take_event(false);
+  post_last_payload();
   // A read is whole once it completes. What is posted after writes arrives after them.
   const Clock::time_point completed = Clock::now();
   if (trial_.one_sided()) announce_end();
@@ -328,16 +334,9 @@ void Traffic::follow(std::uint64_t count) {
   }
 }
 
-// The server makes no DAT call between rounds, so the rest of a long reply would wait for a thread.
-void Traffic::finish_with_reply() {
-  until_signal_ = 1;
-  post_payload();
-  while (finished_ != posted_) take_event(false);
-}
-
 void Traffic::follow_messages(std::uint64_t count) {
   for (std::uint64_t next = 1; next <= count && await_receives(next); ++next) {
-    if (next == count) return finish_with_reply();
+    if (next == count) return post_last_payload();
     post_payload();
     repost_receive();
     make_room();
@@ -350,7 +349,7 @@ void Traffic::follow_writes(std::uint64_t count) {
     marker = next_marker(marker);
     await_write(i, marker);
     outbox_.bytes().back() = marker;
-    if (i + 1 == count) return finish_with_reply();
+    if (i + 1 == count) return post_last_payload();
     post_payload();
     make_room();
   }

@@ -57,7 +57,6 @@ class Traffic {
   Round lead_reads(std::uint64_t count, Samples& samples);
   Round lead_stream(std::uint64_t count);
   Round lead_credited_stream(std::uint64_t count);
-  void finish_with_reply();
   void follow_messages(std::uint64_t count);
   void follow_writes(std::uint64_t count);
   void follow_stream(std::uint64_t count);
@@ -65,6 +64,7 @@ class Traffic {
   DAT_COMPLETION_FLAGS number_request();
   void post_payload();
   void post_empty();
+  void post_last_payload();
   void announce_end();
   void make_room();
   void repost_receive();
